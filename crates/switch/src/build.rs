@@ -71,8 +71,8 @@ impl Compiled {
     /// An eBPF object, or a shared library. With `split`, even a small program is built as a large one is.
     pub fn build(&self, target: Target, split: bool) -> Result<Vec<u8>> {
         let flags: &[&str] = match target {
-            Target::Tc => &["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-c"],
-            Target::Xdp => &["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-c", "-DP4_XDP"],
+            Target::Tc => &["-target", "bpfel", "-mcpu=v3", "-O2", "-g"],
+            Target::Xdp => &["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-DP4_XDP"],
             Target::Native => {
                 &["-O1", "-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-DP4_NATIVE"]
             }

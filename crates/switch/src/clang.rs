@@ -1,27 +1,42 @@
 //! Finding and running clang.
 
-use std::io::ErrorKind;
+use std::env;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use intercrop_p4::Options;
 use intercrop_wire::file::read_text;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 const CLANGS: [&str; 2] = ["clang-19", "clang"];
 const SHOWN_ERRORS: usize = 20;
 
-/// What clang made of `c`, or else all that it printed.
+/// What clang made of `c`, or else all that it printed. Both stay in memory, so a kill leaves no file behind.
 pub fn run(c: &str, flags: &[&str]) -> Result<std::result::Result<Vec<u8>, String>> {
-    let folder = tempfile::tempdir().context("cannot make a folder for clang")?;
-    fs::write(folder.path().join("program.c"), c).context("cannot write the generated C")?;
+    match step(c.as_bytes(), &["-x", "c", "-", "-c", "-o", "-"], flags)? {
+        // A linker seeks in its files, so it needs paths. GNU's writes in place, where others rename.
+        Ok(object) if flags.contains(&"-shared") => {
+            step(&object, &["-fuse-ld=bfd", "/proc/self/fd/0", "-o", "/proc/self/fd/1"], flags)
+        }
+        built => Ok(built),
+    }
+}
+
+fn step(input: &[u8], files: &[&str], flags: &[&str]) -> Result<std::result::Result<Vec<u8>, String>> {
+    let (source, mut object) = (file_in_memory(input)?, file_in_memory(&[])?);
     let run = |clang: &str| {
         Command::new(clang)
             .args(["-std=gnu11", "-fno-strict-aliasing", "-w", "-fdebug-compilation-dir=."])
-            .args(["program.c", "-o", "program.o"])
+            .args(files)
             .args(flags)
-            .current_dir(folder.path())
+            // Or a file in the user's own folder could stand in for an include.
+            .current_dir("/")
+            .stdin(source.try_clone()?)
+            .stdout(object.try_clone()?)
             .output()
     };
     let chosen = env::var("CLANG").ok();
@@ -36,12 +51,21 @@ pub fn run(c: &str, flags: &[&str]) -> Result<std::result::Result<Vec<u8>, Strin
     if !output.status.success() {
         return Ok(Err(String::from_utf8_lossy(&output.stderr).into_owned()));
     }
-    fs::read(folder.path().join("program.o")).context("clang wrote no object").map(Ok)
+    let mut bytes = Vec::new();
+    object.rewind().and_then(|()| object.read_to_end(&mut bytes)).context("cannot read what clang built")?;
+    Ok(Ok(bytes))
+}
+
+pub(crate) fn file_in_memory(bytes: &[u8]) -> Result<File> {
+    let file = memfd_create(c"p4", MFdFlags::MFD_CLOEXEC).context("cannot make a file in memory")?;
+    let file = File::from(file);
+    file.write_all_at(bytes, 0).context("cannot write a file in memory")?;
+    Ok(file)
 }
 
 /// Whether there is a clang that builds eBPF.
 pub fn check_clang() -> Result<()> {
-    let built = run("int f(void) { return 0; }", &["-target", "bpfel", "-mcpu=v3", "-c"])?;
+    let built = run("int f(void) { return 0; }", &["-target", "bpfel", "-mcpu=v3"])?;
     built
         .map(drop)
         .map_err(|_| anyhow!("this clang cannot build eBPF: install clang-19, or name a clang in CLANG"))

@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
-use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::clang::file_in_memory;
 
 pub struct SharedObject {
     handle: NonNull<c_void>,
@@ -21,9 +21,7 @@ unsafe impl Send for SharedObject {}
 impl SharedObject {
     /// The bytes are what clang made of our generated C.
     pub fn load(bytes: &[u8], what: &str) -> Result<Self> {
-        let file = memfd_create(c"p4", MFdFlags::MFD_CLOEXEC);
-        let mut file = File::from(file.with_context(|| format!("cannot hold {what}"))?);
-        file.write_all(bytes)?;
+        let file = file_in_memory(bytes).with_context(|| format!("cannot hold {what}"))?;
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         // SAFETY: the path ends in NUL, and the library has no constructors but our own.
         let handle = NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) });

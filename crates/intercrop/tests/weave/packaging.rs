@@ -18,6 +18,10 @@ fn the_package_has_a_working_binary_manuals_and_a_valid_configuration() {
         |words: &str| run(Command::new(home.path().join("usr/bin/intercrop")).args(words.split(' ')));
 
     assert!(intercrop("sim fat-tree --print").contains("[topology]"));
+    // Its includes are in the binary, and it builds with no room for temporary files.
+    let mut build = Command::new(home.path().join("usr/bin/intercrop"));
+    let example = "usr/share/doc/intercrop/examples/p4/router.p4";
+    run(build.env("TMPDIR", "missing").args(["p4", "build", example, "-o", "built"]));
     let page = run(Command::new("zcat").arg("usr/share/man/man1/intercrop-weave.1.gz"));
     assert!(page.contains(r"\-\-tick"), "{page}");
     let complete =
