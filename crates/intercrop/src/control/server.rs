@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use intercrop_balance::status::Flow;
 use intercrop_datapath::InstanceName;
 use intercrop_weave::flows::Report;
@@ -25,6 +26,8 @@ use crate::parts::Parts;
 /// Of trusted users, and as many again of others, who thus cannot shut the first out.
 const MAX_CLIENTS: usize = 32;
 const HISTORY: usize = 1024;
+/// A daemon that has just been killed still has the socket, and so has a handover that outlives it.
+const PREDECESSOR_ENDS_WITHIN: Duration = Duration::from_millis(500);
 /// Every message has met its fate by then.
 pub const LONGEST_WAIT: Duration = Duration::from_nanos(LIFETIME + LIFETIME / 10);
 
@@ -37,13 +40,16 @@ pub struct Server {
 impl Server {
     /// Holding the socket is what makes a daemon the instance's only one.
     pub fn bind(instance: &InstanceName) -> Result<Self> {
-        let listener = match UnixListener::bind_addr(&address(instance)?) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                bail!(
+        let (address, began) = (address(instance)?, Instant::now());
+        let listener = loop {
+            match UnixListener::bind_addr(&address) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => ensure!(
+                    began.elapsed() < PREDECESSOR_ENDS_WITHIN,
                     "instance {instance} is already running in this namespace; stop it, or give this one another --name"
-                )
+                ),
+                bound => break bound.context("cannot open the control socket")?,
             }
-            bound => bound.context("cannot open the control socket")?,
+            thread::sleep(Duration::from_millis(5));
         };
         listener.set_nonblocking(true)?;
         Ok(Self { listener, clients: Vec::new(), history: VecDeque::new() })

@@ -1,5 +1,8 @@
 //! The kernel side works on between two daemons, and the second takes it over.
 
+use std::time::Instant;
+
+use intercrop_datapath::{Attached, Chains, Stage};
 use intercrop_lab::fault::Place;
 use intercrop_weave::event::{Cause, LinkState};
 use libbpf_rs::{MapCore, MapFlags};
@@ -11,6 +14,7 @@ under_both_hooks! {
     restarts_lose_no_packet_and_stack_no_program,
     restarts_in_the_middle_of_a_failover_lose_no_packet,
     an_upgrade_to_another_layout_keeps_a_failover_and_the_peers,
+    an_upgrade_that_is_killed_halfway_is_finished,
     a_restart_can_change_the_list_of_interfaces_and_the_tick,
     a_restart_can_change_the_hooks_and_then_only_observe,
     a_refused_restart_leaves_the_kernel_side_working,
@@ -54,31 +58,61 @@ fn restarts_in_the_middle_of_a_failover_lose_no_packet(hooks: &'static str) {
 }
 
 /// Only the layout's number differs here. `make bench B=chaos` upgrades to a build whose fields have moved.
-fn an_upgrade_to_another_layout_keeps_a_failover_and_the_peers(hooks: &'static str) {
+fn pass_off_as_another_build(program: &Attached) {
     const LAYOUT_AT: usize = 8;
+    let (maps, key) = (program.maps().unwrap(), [0; 4]);
+    let owner = maps.get("intercrop_owner").unwrap();
+    let mut record = owner.lookup(&key, MapFlags::ANY).unwrap().unwrap();
+    record[LAYOUT_AT] ^= 1;
+    owner.update(&key, &record, MapFlags::ANY).unwrap();
+}
+
+fn layouts(programs: &[Attached]) -> Vec<u64> {
+    programs.iter().map(|program| program.layout).collect()
+}
+
+fn an_upgrade_to_another_layout_keeps_a_failover_and_the_peers(hooks: &'static str) {
     let net = Net::with_hooks(TWO_LINKS, hooks);
     let (mut daemons, flows) = net.fail_over(["a", "b"], FIRST_LINK, "");
     let [a, b] = net.pair();
     let (identity, before) = (a.status().node, a.programs());
     daemons[0].end(Signal::SIGKILL);
-    let (maps, key) = (before[0].maps().unwrap(), [0; 4]);
-    let owner = maps.get("intercrop_owner").unwrap();
-    let mut record = owner.lookup(&key, MapFlags::ANY).unwrap().unwrap();
-    record[LAYOUT_AT] ^= 1;
-    owner.update(&key, &record, MapFlags::ANY).unwrap();
+    pass_off_as_another_build(&before[0]);
     assert_refused(&mut a.intercrop("status"), &["another build"]);
 
     flows.assert_lossless(|| {
         daemons[0] = a.weave("b b.2");
         eventually("a settles", || a.status(), |status| status.settled);
     });
-    let layouts =
-        |programs: Vec<intercrop_datapath::Attached>| Vec::from_iter(programs.iter().map(|it| it.layout));
-    assert_eq!((a.status().node, layouts(a.programs())), (identity, layouts(before)));
+    assert_eq!((a.status().node, layouts(&a.programs())), (identity, layouts(&before)));
     assert_eq!((a.link("b").state, a.link("b").downs, b.link("a.2").downs), (LinkState::Down, 1, 0));
     assert!(b.events().iter().all(|event| event.state != LinkState::Waiting));
     net.heal();
     a.await_state("b", LinkState::Up);
+}
+
+fn an_upgrade_that_is_killed_halfway_is_finished(hooks: &'static str) {
+    let net = Net::with_hooks(TWO_LINKS, hooks);
+    let (mut daemons, a) = (net.weave(CALM), net.node("a"));
+    let before = a.programs();
+    daemons[0].end(Signal::SIGKILL);
+    pass_off_as_another_build(&before[0]);
+
+    let first = before.iter().find(|program| program.stage == Stage::WeaveSend).unwrap();
+    let (mut upgrade, began) = (a.launch(&format!("b b.2 {CALM}")), Instant::now());
+    let await_first_step = || {
+        let mut chains = Chains::open().unwrap();
+        while chains.attached(first.ifindex).unwrap().iter().any(|now| now.program_id == first.program_id) {
+            assert!(began.elapsed() < PATIENCE, "the handover did not begin");
+        }
+        upgrade.signal(Signal::SIGKILL);
+    };
+    a.netns.run(await_first_step).unwrap();
+    upgrade.await_exit();
+    eventually("every program is new", || layouts(&a.programs()), |now| *now == layouts(&before));
+    net.cut(FIRST_LINK);
+    a.await_state("b", LinkState::Down);
+    assert_eq!((a.link("b.2").downs, net.node("b").link("a.2").downs), (0, 0));
 }
 
 fn a_restart_can_change_the_list_of_interfaces_and_the_tick(hooks: &'static str) {

@@ -3,8 +3,13 @@
 //! The new programs get maps of their own, into which the old state is carried by its fields' names.
 //! They then replace the old ones, and what follows is an ordinary adoption.
 
-use anyhow::{Context, Result};
+use std::io::{self, Read, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Context, Result, anyhow, ensure};
 use intercrop_datapath::{Attached, Chains, Maps, Part, Stage, Translation};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
 
 use super::maps::STATE_MAP;
 use super::orphan;
@@ -35,6 +40,11 @@ impl Handover {
 
     /// The ports' settings must be written afresh afterwards.
     pub fn carry_out(self, chains: &mut Chains, part: &Part, state: &State) -> Result<()> {
+        // Halfway through, the clock is held or deaf, and the peers would take the links down.
+        finish_even_if_killed(|| self.replace_programs(chains, part, state))
+    }
+
+    fn replace_programs(self, chains: &mut Chains, part: &Part, state: &State) -> Result<()> {
         let copy = self.translation.copier([self.maps.get(STATE_MAP)?, part.maps().get(STATE_MAP)?])?;
         let mut replace = |stage| {
             let mut programs = self.programs.iter().filter(|program| program.stage == stage);
@@ -63,4 +73,25 @@ impl Handover {
         change_ports(|settings| settings.recount = settings.recount.wrapping_add(1));
         Ok(())
     }
+}
+
+/// Runs `job` in a child process, so only what it does to the kernel and to shared memory lasts.
+fn finish_even_if_killed(job: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (mut reader, mut writer) = io::pipe()?;
+    // SAFETY: the child makes system calls and allocates, which the C library keeps safe across a fork.
+    let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start the handover")? else {
+        let outcome =
+            catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(anyhow!("the handover panicked")));
+        let _ = outcome.map_err(|error| write!(writer, "{error:#}"));
+        // SAFETY: it ends the child at once, so nothing of the parent's is dropped or flushed twice.
+        unsafe { libc::_exit(0) }
+    };
+    drop(writer);
+    let mut complaint = String::new();
+    reader.read_to_string(&mut complaint)?;
+    // There is no status if whoever started us ignores SIGCHLD.
+    let was_killed = matches!(waitpid(child, None), Ok(WaitStatus::Signaled(..)));
+    ensure!(!was_killed, "the handover was killed");
+    ensure!(complaint.is_empty(), complaint);
+    Ok(())
 }

@@ -25,7 +25,7 @@ pub(super) fn leader(programs: &[Attached]) -> Option<&Attached> {
 /// `None` if the instance has nothing in the kernel.
 pub fn status_without_daemon(instance: &InstanceName) -> Result<Option<(Status, Mechanism)>> {
     let programs = programs_of(instance, Chains::open()?.survey()?);
-    let Some(program) = programs.first() else { return Ok(None) };
+    let Some(program) = leader(&programs) else { return Ok(None) };
     anyhow::ensure!(
         program.layout == abi::LAYOUT,
         "instance {instance} was left by another build of intercrop; start it again, or detach it"
@@ -47,7 +47,7 @@ pub fn detach(instance: &InstanceName) -> Result<()> {
 /// As [`detach`], for a caller who holds the namespace's lock.
 pub(super) fn remove(instance: &InstanceName, chains: &mut Chains, netlink: &mut Netlink) -> Result<()> {
     let programs = programs_of(instance, chains.survey()?);
-    if let Some(program) = programs.first() {
+    if let Some(program) = leader(&programs) {
         let maps = program.maps()?;
         maps.set_stopping(true)?;
         if program.layout == abi::LAYOUT {
