@@ -3,5 +3,9 @@ fn main() {
     for path in includes.iter().chain(&["src/packet.c"]) {
         println!("cargo::rerun-if-changed={path}");
     }
-    cc::Build::new().file("src/packet.c").includes(includes).flag("-fno-strict-aliasing").compile("packet");
+    cc::Build::new()
+        .file("src/packet.c")
+        .includes(includes)
+        .flags(["-fno-strict-aliasing", "-Wall", "-Werror"])
+        .compile("packet");
 }

@@ -8,7 +8,8 @@ shift
 [ $# -gt 0 ] || set -- $(ls fuzz/targets | sed 's/\.rs$//')
 
 [ -x "$TOOLS/bin/cargo-fuzz" ] || with_rust cargo install --locked --debug --version 0.13.2 --root "$TOOLS" cargo-fuzz
-with_rust env CC="$PWD/fuzz/cc.sh" "$TOOLS/bin/cargo-fuzz" build --dev --sanitizer none --target-dir "$work"
+with_rust env CC="$PWD/fuzz/cc.sh" CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
+    "$TOOLS/bin/cargo-fuzz" build --dev --features libfuzzer --sanitizer none --target-dir "$work"
 
 # The project's own files are the first inputs.
 samples() {
@@ -27,7 +28,7 @@ for target; do
     seeds=$(samples "$target" | paste -sd,)
     as_builder mkdir -p "$work/corpus/$target" "$work/finds"
     as_builder nice -n 19 "$work"/*/debug/"$target" "$work/corpus/$target" ${seeds:+"-seed_inputs=$seeds"} \
-        -max_total_time="$seconds" -timeout=20 -max_len=8192 -artifact_prefix="$work/finds/$target-" 2>&1 |
+        -max_total_time="$seconds" -timeout=20 -max_len=8192 -len_control=0 -artifact_prefix="$work/finds/$target-" 2>&1 |
         as_builder tee "$work/$target.log" | grep -E "DONE|panicked|ERROR|written to|^skipped" | sed "s/^/$target: /"
     grep -q DONE "$work/$target.log" || failed="$failed $target"
 done

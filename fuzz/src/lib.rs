@@ -25,7 +25,9 @@ pub fn switches() -> impl Iterator<Item = Controller<Evaluator>> {
             Arc::new(intercrop_p4::compile(&path, &text, &p4_options()).0.unwrap())
         })
     });
-    PROGRAMS.iter().map(|program| Controller::new(program.clone(), Evaluator::new(program.clone(), 0)).unwrap())
+    PROGRAMS
+        .iter()
+        .map(|program| Controller::new(program.clone(), Evaluator::new(program.clone(), 0)).unwrap())
 }
 
 /// Where the packet inside a wrapped frame begins, by the balancer's parser.

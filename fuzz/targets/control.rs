@@ -42,7 +42,8 @@ libfuzzer_sys::fuzz_target!(|lines: &[u8]| {
         }
         if let Ok(api::Request::Write { updates }) = from_slice(line) {
             for mut switch in intercrop_fuzz::switches() {
-                let _ = switch.batch(|batch| updates.iter().try_for_each(|update| update.apply(batch).map(drop)));
+                let _ =
+                    switch.batch(|batch| updates.iter().try_for_each(|update| update.apply(batch).map(drop)));
             }
         }
     }

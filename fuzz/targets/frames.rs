@@ -10,7 +10,8 @@ use intercrop_wire::Span;
 const RELAY: usize = 2;
 const BARE_BYTES: usize = 44;
 
-libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, u8, u8, &[u8])>| {
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let edits = edits(input);
     let mut network = Network::new(3, 1);
     let wires = [0, 1].map(|node| network.connect(&[node, RELAY]));
     for node in 0..2 {
@@ -27,13 +28,11 @@ libfuzzer_sys::fuzz_target!(|edits: Vec<(u8, u8, u8, &[u8])>| {
         for (from, to) in [(0, 1), (1, 0)] {
             for frame in network.capture(wires[from]).into_iter().filter(|frame| frame.from == from) {
                 let mut payload = frame.payload;
-                // An edit names a frame by the type of its first record, and how many such came before.
                 let kind = payload.get(BARE_BYTES).copied().unwrap_or(0);
                 if from == 1 {
                     let count = &mut seen[usize::from(kind)];
-                    for (.., offset, bytes) in edits.iter().filter(|edit| (edit.0 % 25, edit.1 % 8) == (kind, *count % 8)) {
-                        edit(&mut payload, usize::from(*offset), bytes);
-                    }
+                    let due = edits.iter().filter(|edit| (edit.kind, edit.turn) == (kind, *count % 8));
+                    due.for_each(|edit| edit.apply(&mut payload));
                     *count = count.wrapping_add(1);
                 }
                 network.inject(RELAY, wires[to], payload);
@@ -55,16 +54,38 @@ fn speak(network: &mut Network) {
     let _ = replicas.set(now, "value".parse().unwrap(), 3, &[7]);
 }
 
-fn edit(payload: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
-    payload.resize(payload.len().max(offset + bytes.len()).next_multiple_of(4), 0);
-    payload[offset..].iter_mut().zip(bytes).for_each(|(old, change)| *old ^= change);
-    payload.truncate(1400);
-    let length = payload.len() as u16;
-    payload[2..4].copy_from_slice(&length.to_be_bytes());
-    let words = payload.as_chunks().0.iter().enumerate().filter(|(at, _)| *at != 1);
-    let check = words.fold(0, |hash: u32, (_, word)| {
-        let hash = (hash ^ u32::from_be_bytes(*word)).wrapping_mul(0x9e37_79b1);
-        hash ^ (hash >> 15)
-    });
-    payload[4..8].copy_from_slice(&check.to_be_bytes());
+/// It names a frame by the type of its first record, and by how many such came before.
+struct Edit<'a> {
+    kind: u8,
+    turn: u8,
+    offset: usize,
+    bytes: &'a [u8],
+}
+
+/// A few, since a frame that several have damaged is refused at the first.
+fn edits(mut input: &[u8]) -> Vec<Edit<'_>> {
+    let next = || {
+        let (&[kind, turn, offset, length], rest) = input.split_first_chunk()?;
+        let bytes;
+        (bytes, input) = rest.split_at(rest.len().min(usize::from(length % 32) + 1));
+        Some(Edit { kind: kind % 25, turn: turn % 8, offset: offset.into(), bytes })
+    };
+    std::iter::from_fn(next).take(32).collect()
+}
+
+impl Edit<'_> {
+    fn apply(&self, payload: &mut Vec<u8>) {
+        let Self { offset, bytes, .. } = *self;
+        payload.resize(payload.len().max(offset + bytes.len()).next_multiple_of(4), 0);
+        payload[offset..].iter_mut().zip(bytes).for_each(|(old, change)| *old ^= change);
+        payload.truncate(1400);
+        let length = payload.len() as u16;
+        payload[2..4].copy_from_slice(&length.to_be_bytes());
+        let words = payload.as_chunks().0.iter().enumerate().filter(|(at, _)| *at != 1);
+        let check = words.fold(0, |hash: u32, (_, word)| {
+            let hash = (hash ^ u32::from_be_bytes(*word)).wrapping_mul(0x9e37_79b1);
+            hash ^ (hash >> 15)
+        });
+        payload[4..8].copy_from_slice(&check.to_be_bytes());
+    }
 }

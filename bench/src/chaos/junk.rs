@@ -10,6 +10,8 @@ use anyhow::{Result, ensure};
 use intercrop_balance::config::DEFAULT_TUNNEL_PORT;
 use intercrop_lab::traffic::Tap;
 use intercrop_lab::{interrupt, tools};
+use intercrop_snapshot::config::DEFAULT_PORT as SNAPSHOT_PORT;
+use intercrop_weave::abi;
 use serde_json::Value;
 
 use super::network::{self, CONTROLLER, GATEWAYS, HOSTS};
@@ -19,8 +21,7 @@ const DATAGRAMS: usize = 100;
 const STREAMS: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(5);
 const ETHERNET_BYTES: usize = 14;
-const IDLE_ETHERTYPE: [u8; 2] = [0x88, 0xb5];
-const SNAPSHOT_PORT: u16 = 8887;
+const IDLE_ETHERTYPE: [u8; 2] = (abi::IDLE_ETHERTYPE as u16).to_be_bytes();
 /// A tunnel's header, and an IPv4 packet with an empty UDP datagram.
 const WRAPPED: &[u8] =
     b"\x01\0\0\0\0\0\0\0\x45\0\0\x1c\0\0\0\0\x40\x11\0\0\xc6\x33\x64\x01\xc0\0\x02\x0a\0\x09\0\x09\0\x08\0\0";
