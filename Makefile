@@ -23,10 +23,11 @@ test:
 	@scripts/setup.sh test
 	@scripts/test.sh
 
-test-kernels: build
+test-kernels: deb
 	@scripts/setup.sh kernels
 	@$(CARGO) test --locked -p intercrop-datapath --tests --config "target.'cfg(all())'.runner = ['$(CURDIR)/scripts/oldest-kernel.sh']"
 	@scripts/oldest-kernel.sh $(RELEASE)/intercrop doctor
+	@SYSTEMD=1 scripts/oldest-kernel.sh packaging/trial.sh $$(ls -t $(RELEASE)/intercrop_*.deb | head -n 1)
 
 lint:
 	@scripts/setup.sh lint
@@ -34,7 +35,7 @@ lint:
 	$(PYTHON_TOOLS)/ruff check --no-cache
 	$(PYTHON_TOOLS)/mypy --strict --cache-dir /dev/null crates/member/python/src examples/snapshots examples/woven
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --features intercrop-fuzz/libfuzzer --locked -- -D warnings
 
 # make bench B=NAME [SOAK=1] [ONLY=outage,bird]
 bench:

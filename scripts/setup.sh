@@ -111,7 +111,8 @@ unpack_test_peers() {
 }
 
 unpack_oldest_kernel() {
-    install qemu-system-x86 kmod
+    install qemu-system-x86 kmod systemd
+    unpack chronyd chrony
     [ -x "$TOOLS/bin/busybox" ] || unpack_package busybox-static
     ls "$TOOLS"/lib/modules/6.1.*/modules.dep >/dev/null 2>&1 && return
     image=$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: \(linux-image-6\.1\..*\)/\1/p' | head -n 1)
