@@ -1,4 +1,4 @@
-//! Reads the TOML files that people write, however their editor saved them.
+//! Reads the text files that people write, however their editor saved them.
 
 use std::fs::File;
 use std::io::Read;
@@ -25,19 +25,18 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
 
 /// As [`read_text`], with another limit.
 pub fn read_large_text(path: &Path, most_mib: u64) -> Result<String, FileError> {
-    read_with(path, most_mib, decode)
+    read_with(path, most_mib, from_strict_utf8)
 }
 
 /// As [`read_text`], for a program, whose comments may be in an older encoding such as Latin-1.
 pub fn read_source(path: &Path) -> Result<String, FileError> {
-    let lossy = |bytes: &[u8]| (!bytes.contains(&0)).then(|| String::from_utf8_lossy(bytes).into_owned());
-    read_with(path, MAX_FILE_BYTES >> 20, |bytes| decode(bytes.clone()).or_else(|| lossy(&bytes)))
+    read_with(path, MAX_FILE_BYTES >> 20, |bytes| Ok(String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 fn read_with(
     path: &Path,
     most_mib: u64,
-    decode: impl Fn(Vec<u8>) -> Option<String>,
+    from_utf8: fn(Vec<u8>) -> Result<String, String>,
 ) -> Result<String, FileError> {
     let refuse = |cause: String| FileError(format!("cannot read {}: {cause}", path.display()));
     let mut bytes = Vec::new();
@@ -47,17 +46,49 @@ fn read_with(
     if bytes.len() as u64 > most_mib << 20 {
         return Err(refuse(format!("it is larger than the limit of {most_mib} MiB")));
     }
-    decode(bytes).ok_or_else(|| refuse("it is not UTF-8 text; save it as UTF-8".to_owned()))
+    let text = match bytes.get(..2) {
+        Some([0xff, 0xfe]) => from_utf16(&bytes, u16::from_le_bytes),
+        Some([0xfe, 0xff]) => from_utf16(&bytes, u16::from_be_bytes),
+        _ => from_utf8(bytes),
+    };
+    let text = text.and_then(|text| match text.contains('\0') {
+        // UTF-32, or UTF-16 with no mark, would otherwise pass for other text, and so for another key.
+        true => Err("it has zero bytes, so it is not UTF-8 text".to_owned()),
+        false => Ok(text),
+    });
+    let text = text.map_err(|cause| refuse(format!("{cause}; save it as UTF-8")))?;
+    // Files that were joined with `cat` each bring their byte-order mark.
+    Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
 }
 
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes.get(..2) {
-        Some([0xff, 0xfe]) => u16::from_le_bytes,
-        Some([0xfe, 0xff]) => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks::<2>() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+fn from_strict_utf8(bytes: Vec<u8>) -> Result<String, String> {
+    String::from_utf8(bytes).map_err(|error| {
+        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        format!("line {} is not UTF-8 text", before.split(|byte| *byte == b'\n').count())
+    })
+}
+
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
+    let (pairs, rest) = bytes.as_chunks::<2>();
+    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok();
+    text.filter(|_| rest.is_empty()).ok_or_else(|| "it begins as UTF-16, and does not go on so".to_owned())
+}
+
+/// Names what pasting from a page or a word processor leaves in a line, which a quotation would not show.
+pub fn pasted_character(line: &str) -> Option<String> {
+    line.chars().find_map(|symbol| {
+        let (what, cure) = match symbol {
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => ("a no-break space", "type a plain space"),
+            '\u{2018}'..='\u{201f}' => ("a curly quote", "type a straight one"),
+            '\u{2010}'..='\u{2015}' | '\u{2212}' => ("a typographic dash", "type a hyphen"),
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                ("an invisible character", "delete it")
+            }
+            _ if symbol.is_control() && !symbol.is_whitespace() => ("a control character", "delete it"),
+            _ => return None,
+        };
+        Some(format!("the line has {what}, U+{:04X}: {cure}", u32::from(symbol)))
+    })
 }
 
 /// Parses `text`. Errors begin with `origin` and the line number, and quote the line.
@@ -68,8 +99,10 @@ pub fn parse_toml<T: DeserializeOwned>(origin: &str, text: &str) -> Result<T, Fi
         let place = error.span().filter(|span| span.end > 0).and_then(|span| text.get(..span.start));
         let Some(before) = place else { return FileError(format!("{origin}: {cause}")) };
         let number = before.matches('\n').count();
-        let line = text.lines().nth(number).unwrap_or_default().trim();
+        let line = text.lines().nth(number).unwrap_or_default().trim_ascii();
         let quoted: String = line.chars().take(60).map(|c| if c.is_control() { ' ' } else { c }).collect();
-        FileError(format!("{origin}:{}: {cause} (in `{quoted}`)", number + 1))
+        let code = line.split('#').next().unwrap_or_default();
+        let hint = pasted_character(code).map(|hint| format!("; {hint}")).unwrap_or_default();
+        FileError(format!("{origin}:{}: {cause} (in `{quoted}`){hint}", number + 1))
     })
 }
