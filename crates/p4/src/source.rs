@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 use std::fmt::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
+
+use intercrop_wire::file::pasted_character;
 
 /// Later errors mostly repeat earlier ones.
 const MAX_MESSAGES: usize = 50;
@@ -40,6 +43,7 @@ struct Message {
 #[derive(Default)]
 pub struct Report {
     pub(crate) files: Vec<File>,
+    pub(crate) includes: Vec<PathBuf>,
     pub(crate) expansions: Vec<Expansion>,
     messages: Vec<Message>,
     seen: HashSet<(Option<Span>, String)>,
@@ -94,6 +98,11 @@ impl Report {
 
     pub fn errors(&self) -> usize {
         self.errors
+    }
+
+    /// The files that `#include` brought in from the disk, in the order of their reading.
+    pub fn includes(&self) -> &[PathBuf] {
+        &self.includes
     }
 
     /// `file:line`.
@@ -151,6 +160,10 @@ impl fmt::Display for Report {
             writeln!(f)?;
             if let Some(span) = message.span {
                 self.quote(span, f)?;
+                // Any kind of space is one to the lexer.
+                let code = self.line_around(span).1.split("//").next().unwrap_or_default();
+                let pasted = pasted_character(&code.replace(char::is_whitespace, " "));
+                pasted.iter().try_for_each(|note| writeln!(f, "  {note}"))?;
                 self.origins(span).iter().try_for_each(|note| writeln!(f, "  {note}"))?;
             }
             if !message.hint.is_empty() {

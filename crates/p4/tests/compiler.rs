@@ -414,3 +414,17 @@ fn no_mutation_of_a_program_panics() {
     }
     assert!(compiled > 50, "only {compiled} mutants reached the back end");
 }
+
+#[test]
+fn a_pasted_character_is_named_in_a_program_and_in_scripts() {
+    let (_, said) = check(&format!("#include \u{201c}a.p4\u{201d}\n{BASE}{INGRESS}"));
+    assert!(said.contains("the line has a curly quote, U+201C"), "{said}");
+
+    let program = compile(Path::new("t.p4"), &[BASE, INGRESS].concat(), &Options::default()).0.unwrap();
+    let program = std::sync::Arc::new(program);
+    let mut switch = Controller::new(program.clone(), Evaluator::new(program, 0)).unwrap();
+    let said = switch.batch(|batch| batch.script("f", "\nmc_mgrp_create\u{a0}1")).unwrap_err();
+    assert!(said.starts_with("f:2: ") && said.ends_with("U+00A0: type a plain space"), "{said}");
+    let said = stf::run(&mut switch, "f", "\u{1b}[32mwait").unwrap_err();
+    assert!(said.ends_with("U+001B: delete it") && !said.contains('\u{1b}'), "{said}");
+}

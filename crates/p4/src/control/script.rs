@@ -28,7 +28,7 @@ impl Batch<'_> {
                     self.command(&Vec::from_iter(line.split_ascii_whitespace()), &mut printed).map(drop)
                 }
             };
-            result.map_err(|cause| format!("{origin}:{number}: {cause}"))
+            result.map_err(|cause| text::mistake(origin, text, number, &cause))
         };
         if text.len() < LONG_BYTES {
             lines.try_for_each(run)?;

@@ -2,6 +2,8 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use intercrop_wire::file::pasted_character;
+
 use super::Result;
 use crate::ir::{Call, Entry, Key, Match, MatchKind, Program, Table};
 use crate::{Bits, nearest};
@@ -303,6 +305,13 @@ pub fn from_hex(text: &str) -> Result<Vec<u8>> {
         .filter(|digits| digits.len() % 2 == 0)
         .ok_or("a packet is written as pairs of hexadecimal digits")?;
     Ok(digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
+}
+
+/// What is wrong with line `number` of a script.
+pub fn mistake(origin: &str, script: &str, number: usize, cause: &str) -> String {
+    let hint = lines(script).nth(number - 1).and_then(|(_, line)| pasted_character(line));
+    let cause = cause.replace(|symbol: char| symbol.is_control() && symbol != '\n', "?");
+    format!("{origin}:{number}: {cause}{}", hint.map(|hint| format!("; {hint}")).unwrap_or_default())
 }
 
 /// Numbered lines without their `#` comments, however the file's lines end.

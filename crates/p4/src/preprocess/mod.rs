@@ -206,7 +206,10 @@ impl Preprocessor<'_> {
         let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
         let (path, text) = match (found, BUILT_IN.iter().find(|(known, _)| *known == name)) {
             (Some(path), _) => match read_source(&path) {
-                Ok(text) => (path, text),
+                Ok(text) => {
+                    self.report.includes.push(path.clone());
+                    (path, text)
+                }
                 Err(error) => return self.report.error(word.span, error.to_string(), ""),
             },
             (None, Some((_, text))) => (Path::new("<built in>").join(name), (*text).to_owned()),

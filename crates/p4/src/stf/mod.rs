@@ -85,7 +85,7 @@ pub fn run_reacting<'a, D: TestDevice>(
     };
     for (number, line) in text::lines(script).filter(|(_, line)| !line.is_empty()) {
         runner.line = number;
-        runner.command(line).map_err(|cause| format!("{origin}:{number}: {cause}"))?;
+        runner.command(line).map_err(|cause| text::mistake(origin, script, number, &cause))?;
     }
     Ok(runner.finish())
 }
