@@ -205,9 +205,21 @@ impl TopologyChoice {
         directory: &Path,
         resolve: impl Fn(&TopologySpec) -> Result<Topology>,
     ) -> Result<Topology> {
+        let outcome = resolve(&self.load(directory)?);
         match self {
-            Self::Inline(mut spec) => spec.locate_files(directory).and_then(|()| resolve(&spec)),
-            Self::Named(name) => resolve(&TopologySpec::load(&name, directory)?).context(name),
+            Self::Inline(_) => outcome,
+            Self::Named(name) => outcome.context(name),
+        }
+    }
+
+    /// Unchecked, with the paths of its files made absolute.
+    pub fn load(&self, directory: &Path) -> Result<TopologySpec> {
+        match self {
+            Self::Inline(spec) => {
+                let mut spec = TopologySpec::clone(spec);
+                spec.locate_files(directory).map(|()| spec)
+            }
+            Self::Named(name) => TopologySpec::load(name, directory),
         }
     }
 }

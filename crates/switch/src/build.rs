@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use intercrop_p4::emit::{self, Generated};
 use intercrop_p4::ir::Program;
 use intercrop_p4::{Options, Plain, Report, reaction};
@@ -25,6 +25,7 @@ pub struct Compiled {
     /// As they are printed. Empty if there are none.
     pub warnings: String,
     path: PathBuf,
+    includes: Vec<PathBuf>,
     options: Options,
 }
 
@@ -54,6 +55,7 @@ impl Compiled {
                     generated,
                     warnings: report.to_string(),
                     path,
+                    includes: report.includes().to_vec(),
                     options,
                 })
             }
@@ -66,6 +68,22 @@ impl Compiled {
         reaction::library(&self.program)
             .map(|c| clang::build_reactions(&c, &self.path, &self.options))
             .transpose()
+    }
+
+    /// Every file that it is built from, but for those built in and the system's C headers.
+    pub fn sources(&self) -> Result<Vec<PathBuf>> {
+        let mut sources = [std::slice::from_ref(&self.path), &self.includes].concat();
+        if let Some(c) = reaction::library(&self.program) {
+            let mut flags = vec!["-MM".to_owned()];
+            let folders = self.options.include_dirs.iter().map(PathBuf::as_path);
+            for folder in self.path.parent().into_iter().chain(folders) {
+                flags.push(format!("-I{}", std::env::current_dir()?.join(folder).display()));
+            }
+            flags.extend(self.options.defines.iter().map(|define| format!("-D{define}")));
+            let rule = clang::run(&c, &Vec::from_iter(flags.iter().map(String::as_str)))?;
+            sources.extend(headers_in(&String::from_utf8_lossy(&rule.map_err(Error::msg)?)));
+        }
+        Ok(sources)
     }
 
     /// An eBPF object, or a shared library. With `split`, even a small program is built as a large one is.
@@ -101,6 +119,12 @@ impl Compiled {
 pub fn rewrite(path: &Path, text: &str, options: &Options) -> Result<Plain> {
     let (plain, report) = intercrop_p4::rewrite(path, text, options);
     plain.with_context(|| refusal(path, &report))
+}
+
+/// From a rule for `make`, whose first two words are the object and the generated C.
+fn headers_in(rule: &str) -> Vec<PathBuf> {
+    let rule = rule.replace("\\\n", " ").replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$");
+    rule.split_ascii_whitespace().skip(2).map(|name| name.replace('\0', " ").into()).collect()
 }
 
 fn refusal(path: &Path, report: &Report) -> String {

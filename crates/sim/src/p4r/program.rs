@@ -12,9 +12,10 @@ use intercrop_p4::control::{Controller, TestDevice};
 use intercrop_p4::emit::layout::CONTROL_PLANE;
 use intercrop_p4::pipeline::Output;
 use intercrop_switch::agent::Agent;
+use intercrop_switch::config::MAX_COMMANDS_MIB;
 use intercrop_switch::{Compiled, Loaded, Native};
 use intercrop_wire::Rate;
-use intercrop_wire::file::read_text;
+use intercrop_wire::file::read_large_text;
 use tempfile::TempDir;
 
 use crate::Picos;
@@ -65,7 +66,7 @@ impl Program {
         (1..).zip(rates).for_each(|(port, rate)| device.set_port(port, CONTROL_PLANE, Some(rate)));
         let mut tables = Controller::new(compiled.program.clone(), device).map_err(Error::msg)?;
         if let Some(path) = &switch.commands {
-            let (origin, text) = (path.display().to_string(), read_text(path)?);
+            let (origin, text) = (path.display().to_string(), read_large_text(path, MAX_COMMANDS_MIB)?);
             tables.batch(|batch| batch.script(&origin, &text)).map_err(Error::msg)?;
         }
         let mut program =

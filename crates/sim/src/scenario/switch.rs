@@ -30,7 +30,7 @@ impl Switch {
     pub(super) fn check(&self) -> Result<()> {
         let Self { buffer, alpha, .. } = *self;
         ensure!(buffer <= MAX_BUFFER, "buffer {buffer} is above the limit of {MAX_BUFFER}");
-        ensure!(alpha > 0.0, "alpha is {alpha}; it must be above 0");
+        ensure!(alpha > 0.0, "alpha is {alpha:?}; it must be above 0");
         ensure!(
             self.mark_above.is_none() || self.mark_after.is_none(),
             "give mark-above or mark-after, not both"

@@ -38,7 +38,14 @@ impl fmt::Display for Setting {
 impl Setting {
     /// The value, without the quotes of a string.
     pub fn text(&self) -> String {
-        self.value.as_str().map_or_else(|| self.value.to_string(), String::from)
+        match &self.value {
+            Value::String(text) => text.clone(),
+            // TOML would spell out all its digits.
+            Value::Float(number) if number.is_normal() && !(1e-9..1e16).contains(&number.abs()) => {
+                format!("{number:e}")
+            }
+            other => other.to_string(),
+        }
     }
 
     /// Each value that is no table, or an empty one, under its dotted key.
@@ -64,7 +71,7 @@ impl Setting {
         if let (["topology", _, ..], Some(Value::String(name))) = (&parts[..], scenario.get("topology")) {
             let table = match Shape::named(name) {
                 Some(_) => Table::from_iter([("shape".to_owned(), name.as_str().into())]),
-                None => read_toml(&directory.join(name))?,
+                None => read_topology(directory, Path::new(name))?,
             };
             scenario.insert("topology".to_owned(), table.into());
         }
@@ -110,4 +117,16 @@ fn child<'a>(value: &'a mut Value, name: &str, part: &str) -> Result<&'a mut Val
         }
         _ => bail!("{name} is {value}, which has no keys"),
     }
+}
+
+/// Its switches' files lie beside it, which need not be beside the scenario that takes it in.
+fn read_topology(directory: &Path, name: &Path) -> Result<Table> {
+    let mut table: Table = read_toml(&directory.join(name))?;
+    let switches = table.get_mut("p4").and_then(Value::as_array_mut).into_iter().flatten();
+    for (key, value) in switches.filter_map(Value::as_table_mut).flatten() {
+        if let ("program" | "commands", Value::String(file)) = (key.as_str(), value) {
+            *file = name.with_file_name(&*file).display().to_string();
+        }
+    }
+    Ok(table)
 }

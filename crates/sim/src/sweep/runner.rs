@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use intercrop_wire::Size;
 
+use super::store::Inputs;
 use super::{Plan, Store, Summary};
 use crate::engine::Simulation;
 use crate::{Results, Scenario};
@@ -63,8 +64,9 @@ impl Plan {
             finished.insert(run, results);
             finished.len()
         };
+        let mut inputs = Inputs::default();
         for run in options.runs.clone() {
-            let path = options.store.as_ref().map(|store| store.path_of(self, run));
+            let path = options.store.as_ref().map(|store| store.path_of(self, run, &mut inputs));
             let path = path.transpose().with_context(|| self.place(run))?;
             match path.as_deref().and_then(Store::load) {
                 Some(results) => drop(keep(run, results)),

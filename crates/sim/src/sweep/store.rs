@@ -1,15 +1,20 @@
 //! Finished runs on disk, so that a sweep resumes, and can be spread over machines.
 //!
 //! A run's file is named for a digest of all that decides its results: the program, the scenario with the run's
-//! settings, the files that it names, and those that they name. So nothing stale is ever read, and no two writers disagree.
+//! settings, the files that it names, and its switches' sources. So nothing stale is read, and no two writers disagree.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use intercrop_lab::scenario::TopologyChoice;
+use intercrop_lab::topology::Switch;
+use intercrop_p4::Options;
+use intercrop_switch::Compiled;
+use intercrop_switch::config::MAX_COMMANDS_MIB;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
@@ -48,12 +53,12 @@ impl Store {
         Ok(Self { directory: directory.to_owned(), program })
     }
 
-    pub(super) fn path_of(&self, plan: &Plan, run: usize) -> Result<PathBuf> {
+    pub(super) fn path_of(&self, plan: &Plan, run: usize, inputs: &mut Inputs) -> Result<PathBuf> {
         let mut table = plan.table(run)?;
         table.remove("title");
         let (mut digest, table) = (self.program.clone(), Value::Table(table));
         digest.update(table.to_string());
-        Inputs { digest: &mut digest, seen: BTreeSet::new() }.add_value(&table, plan.directory());
+        inputs.digest(&mut digest, &table, plan.directory());
         let name: String = digest.finalize()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
         Ok(self.directory.join(name).with_extension("json"))
     }
@@ -75,39 +80,47 @@ impl Store {
     }
 }
 
-struct Inputs<'a> {
-    digest: &'a mut Sha256,
-    seen: BTreeSet<PathBuf>,
+/// The files that runs read.
+#[derive(Default)]
+pub(super) struct Inputs {
+    /// By program and macros, since a sweep has few of those and each takes a compilation.
+    sources: BTreeMap<(PathBuf, Vec<String>), Vec<PathBuf>>,
 }
 
-impl Inputs<'_> {
-    /// Any string may name a file, also in an extension's table.
-    fn add_value(&mut self, value: &Value, directory: &Path) {
-        match value {
-            Value::Table(table) => table.values().for_each(|value| self.add_value(value, directory)),
-            Value::Array(items) => items.iter().for_each(|value| self.add_value(value, directory)),
-            Value::String(name) => self.add_file(&directory.join(name)),
-            _ => {}
-        }
-    }
-
-    /// So may anything that a file quotes, as a topology does its programs, and they their includes.
-    fn add_file(&mut self, path: &Path) {
-        if !path.is_file() || !path.canonicalize().is_ok_and(|real| self.seen.insert(real)) {
-            return;
-        }
-        // A file that cannot be read fails the run that needs it.
-        let Ok(mut bytes) = digest_file(self.digest, path, SAMPLE_BYTES) else { return };
-        // In UTF-16, every second byte of a plain name is zero.
-        bytes.retain(|&byte| byte != 0);
-        let quoted = bytes.split(|byte| b"\"'<>".contains(byte)).filter_map(|name| str::from_utf8(name).ok());
-        for name in quoted.filter(|name| !name.is_empty() && !name.contains(char::is_control)) {
-            self.add_file(&path.parent().unwrap_or(path).join(name));
+impl Inputs {
+    /// What cannot be read or compiled is left out, since it fails the run that needs it.
+    fn digest(&mut self, digest: &mut Sha256, scenario: &Value, directory: &Path) {
+        digest_named_files(digest, scenario, directory);
+        for Switch { program, commands, define, .. } in switches(scenario, directory).unwrap_or_default() {
+            let sources = self.sources.entry((program, define)).or_insert_with_key(|(program, define)| {
+                let options = Options { defines: define.clone(), ..Options::default() };
+                Compiled::read(program, &options).and_then(|compiled| compiled.sources()).unwrap_or_default()
+            });
+            for path in sources.iter().chain(&commands).filter(|path| path.is_file()) {
+                let _ = digest_file(digest, path, MAX_COMMANDS_MIB << 20);
+            }
         }
     }
 }
 
-fn digest_file(digest: &mut Sha256, path: &Path, each_end: u64) -> io::Result<Vec<u8>> {
+/// Any string may name a file, also in an extension's table.
+fn digest_named_files(digest: &mut Sha256, value: &Value, directory: &Path) {
+    match value {
+        Value::Table(table) => table.values().for_each(|value| digest_named_files(digest, value, directory)),
+        Value::Array(items) => items.iter().for_each(|value| digest_named_files(digest, value, directory)),
+        Value::String(name) if directory.join(name).is_file() => {
+            let _ = digest_file(digest, &directory.join(name), SAMPLE_BYTES);
+        }
+        _ => {}
+    }
+}
+
+fn switches(scenario: &Value, directory: &Path) -> Option<Vec<Switch>> {
+    let topology: TopologyChoice = scenario.get("topology")?.clone().try_into().ok()?;
+    Some(topology.load(directory).ok()?.p4)
+}
+
+fn digest_file(digest: &mut Sha256, path: &Path, each_end: u64) -> io::Result<()> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     let length = file.metadata()?.len();
     for start in [0, length.saturating_sub(each_end).max(each_end)] {
@@ -116,5 +129,5 @@ fn digest_file(digest: &mut Sha256, path: &Path, each_end: u64) -> io::Result<Ve
     }
     digest.update(length.to_le_bytes());
     digest.update(&bytes);
-    Ok(bytes)
+    Ok(())
 }

@@ -67,7 +67,7 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn check(&self, mtu: u16) -> Result<()> {
         for (key, value) in [("gain", self.gain), ("gamma", self.gamma)] {
-            ensure!(value > 0.0 && value <= 1.0, "{key} is {value}; it must be above 0 and at most 1");
+            ensure!(value > 0.0 && value <= 1.0, "{key} is {value:?}; it must be above 0 and at most 1");
         }
         let times = [
             ("min-timeout", Some(self.min_timeout)),

@@ -261,7 +261,10 @@ impl Spec {
             Kind::Replay => {
                 let file = self.file.as_ref().context(r#"name the capture, such as file = "trace.pcap""#)?;
                 let (path, speed) = (scenario.directory.join(file), self.speed.unwrap_or(1.0));
-                ensure!((1e-6..=1e9).contains(&speed), "speed is {speed}; it must be 0.000001 to 1000000000");
+                ensure!(
+                    (1e-6..=1e9).contains(&speed),
+                    "speed is {speed:?}; it must be 0.000001 to 1000000000"
+                );
                 Capture::open(&path)?
                     .next()?
                     .with_context(|| format!("{} holds no IP packet", path.display()))?;
@@ -287,7 +290,7 @@ impl Spec {
                 (None, None, Some(per_s)) => per_s,
                 _ => bail!(r#"give each sender's pace once, such as rate = "10G" or load = "60%""#),
             };
-            ensure!(per_s > 0.0, "packets-per-s is {per_s}; it must be above 0");
+            ensure!(per_s > 0.0, "packets-per-s is {per_s:?}; it must be above 0");
             let name = &topology.nodes[sender as usize].name;
             ensure!(
                 per_s <= MOST_OVERLOAD * full,

@@ -93,17 +93,44 @@ fn a_changed_setting_or_input_file_is_never_resumed() {
 }
 
 #[test]
-fn a_file_that_an_input_names_counts_as_an_input() {
+fn a_switchs_sources_count_as_inputs_however_they_are_included() {
     let directory = tempfile::tempdir().unwrap();
-    let write = |name: &str, text: &str| fs::write(directory.path().join(name), text).unwrap();
-    write("net.toml", "shape = 'pair'\n# 'outer.h'");
+    let home = directory.path().join("the net");
+    fs::create_dir_all(home.join("parts")).unwrap();
+    let write = |name: &str, text: &str| fs::write(home.join(name), text).unwrap();
+    write(
+        "net.toml",
+        "hosts = ['a', 'b']\nrouters = ['s']\nlinks = [['a', 's'], ['s', 'b']]
+        p4 = [{ node = 's', program = 'main.p4r', commands = 'commands' }]",
+    );
+    write("main.p4r", "// \"unused.h\"\n#include \"parts/outer.p4\"\ncontrol ingress {}");
+    // Both names are found beside the program, and not beside this file.
+    write("parts/outer.p4", "#include \"parts/inner.p4\"\nreaction idle() {\n#include \"outer.h\"\n}");
+    write("parts/inner.p4", "parser start { return ingress; }");
     write("outer.h", "#include \"inner.h\"");
-    let resumed = |inner: &str| {
-        write("inner.h", inner);
-        let plan = plan(&directory.path().join("test.toml"), "duration = '1us'\ntopology = 'net.toml'", &[]);
-        play_some(&plan.unwrap(), 0..1, 1, Some(&directory.path().join("runs"))).unwrap().1
+    ["inner.h", "unused.h", "commands"].iter().for_each(|name| write(name, ""));
+    let resumed = |settings: &[&str]| {
+        let text = "duration = '1us'\ntopology = 'the net/net.toml'";
+        let plan = plan(&directory.path().join("test.toml"), text, settings).unwrap();
+        play_some(&plan, 0..1, 1, Some(&directory.path().join("runs"))).unwrap().1
     };
-    assert_eq!(["1 <outer.h>", "1 <outer.h>", "2 <outer.h>"].map(resumed), [0, 1, 0]);
+    assert_eq!(resumed(&[]), 0);
+    for (name, text, expected) in [
+        ("unused.h", "// changed", 1),
+        ("parts/inner.p4", "parser start { return ingress; } // changed", 0),
+        ("inner.h", "// changed", 0),
+        ("commands", "# changed", 0),
+    ] {
+        write(name, text);
+        assert_eq!(resumed(&[]), expected, "{name}");
+    }
+    assert_eq!(resumed(&["topology.rate=1G"]), 0, "the files are still found beside the topology");
+}
+
+#[test]
+fn an_absurd_number_is_shown_short() {
+    let error = play_all(SWEEP, &["sweep.switch.alpha=[-1e300]"]).err().unwrap();
+    assert!(format!("{error:#}").matches("-1e300").count() == 2, "{error:#}");
 }
 
 #[test]
