@@ -69,6 +69,7 @@ impl Sizes {
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let mut points: Vec<(f64, f64)> = Vec::new();
+        let mut heading_unit = None;
         for (line, number) in text.split(['\n', '\r']).zip(1..) {
             let cells = cells(line.split('#').next().unwrap_or_default());
             let starts_as_number =
@@ -77,16 +78,23 @@ impl Sizes {
                 if size.contains(|c: char| c.is_ascii_digit()) && starts_as_number(share));
             if cells.first().is_none_or(|first| points.is_empty() && !starts_as_number(first) && !has_figures)
             {
+                heading_unit = if cells.is_empty() { heading_unit } else { other_unit(&cells) };
                 continue;
             }
             let quoted = || format!("line {number} ({:?})", line.trim().chars().take(40).collect::<String>());
+            if let Some(unit) = heading_unit.as_ref().filter(|_| cells[0].parse::<f64>().is_ok()) {
+                bail!(
+                    "{}: the heading says {unit}, but a bare size is bytes; write bytes, or a unit as in 10KB",
+                    quoted()
+                );
+            }
             points.push(point(&cells, points.last()).with_context(quoted)?);
         }
         let &(_, whole) =
             points.last().context("it has no line of a size and a share, such as `10000 0.15`")?;
         ensure!(
             [1.0, 100.0].iter().any(|full| (whole / full - 1.0).abs() < 1e-3),
-            "the last share is {whole}; shares are cumulative, and must end at 1 or at 100"
+            "the last share is {whole:?}; shares are cumulative, and must end at 1 or at 100"
         );
         let sizes = Self(points.into_iter().map(|(size, share)| (size, share / whole)).collect());
         ensure!(sizes.mean() >= 1.0, "its flows are empty");
@@ -116,11 +124,24 @@ fn cells(line: &str) -> Vec<String> {
     bare.filter(|cell| !cell.is_empty()).collect()
 }
 
+/// The unit that a heading such as `size (KB), share` gives, unless it is bytes.
+fn other_unit(heading: &[String]) -> Option<String> {
+    const UNITS: [&str; 11] =
+        ["kb", "kib", "kilobytes", "mb", "mib", "megabytes", "gb", "gib", "bits", "packets", "pkts"];
+    let heading = heading.join(" ");
+    let words = || heading.split(|c: char| !c.is_alphanumeric());
+    // One with a figure is a title, such as "Flows up to 10 MB".
+    let is_exempt = heading.contains(|c: char| c.is_ascii_digit())
+        || words().any(|word| word.eq_ignore_ascii_case("bytes"));
+    words().find(|word| !is_exempt && UNITS.contains(&word.to_lowercase().as_str())).map(String::from)
+}
+
 fn point(cells: &[String], before: Option<&(f64, f64)>) -> Result<(f64, f64)> {
     let [size, share] = cells else {
+        let found =
+            if cells.len() == 1 { "one column".to_owned() } else { format!("{} columns", cells.len()) };
         bail!(
-            "it has {} columns; give a size in bytes and a cumulative share, such as `10000 0.15`",
-            cells.len()
+            "it has {found}; give a size in bytes, with no thousands marked, and a cumulative share, such as `10000 0.15`"
         )
     };
     let is_grouped = size.split_once('.').is_some_and(|(high, low)| {
@@ -134,7 +155,7 @@ fn point(cells: &[String], before: Option<&(f64, f64)>) -> Result<(f64, f64)> {
     let number = share.trim_end_matches('%').trim_end().replace(',', ".");
     let share: f64 = number.parse().map_err(|_| anyhow!("{share:?} is no share, such as 0.15 or 15%"))?;
     ensure!((0.0..=LARGEST.0 as f64).contains(&size), "a size must be 0 to {LARGEST}");
-    ensure!((0.0..=100.1).contains(&share), "a share must be 0 to 1, or to 100");
+    ensure!((0.0..=100.1).contains(&share), "a share must be 0 to 1, or to 100, and come after its size");
     ensure!(before.is_none_or(|before| before.0 <= size), "sizes must rise from line to line");
     ensure!(
         before.is_none_or(|before| before.1 <= share),

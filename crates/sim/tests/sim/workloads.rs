@@ -26,6 +26,8 @@ fn a_distribution_reads_alike_however_it_was_saved() {
         "\u{feff}# sizes\r\nbytes,cdf\r\n1000,0.25\r\n\r\n3000,0.75\r\n5000,1.0",
         "size\tshare\r1e3\t25\r3e3\t75\r5e3\t100 # all",
         "\"1 KB\";\"25 %\";\n3KB;75%;\n5kB;100,0%;\n",
+        "size (KB),share\n1KB,0.25\n3KB,0.75\n5KB,1",
+        "Flows of few packets\nsize share\n1000 0.25\n3000 0.75\n5000 1",
     ] {
         assert_eq!(Sizes::parse(text).unwrap(), clean, "{text}");
     }
@@ -45,6 +47,9 @@ fn each_mistake_in_a_distribution_is_named() {
         ("<1000 0.5\n2000 1", "line 1"),
         ("10 NaN", "a share must be"),
         ("0 1", "empty"),
+        ("size (KB),cdf\n\n1,0.5\n50,1", "line 3 (\"1,0.5\"): the heading says KB"),
+        ("size_packets cdf\n6 1", "the heading says packets"),
+        ("0.5,1000\n1,2000", "come after its size"),
     ] {
         let error = format!("{:#}", Sizes::parse(text).unwrap_err());
         assert!(error.contains(cause), "{text:?}: {error}");
@@ -155,6 +160,8 @@ fn a_capture_keeps_its_times_and_says_what_was_left_out() {
     assert_eq!(sent(replay(&pcapng(), "15us", 1.0).unwrap()), (4.0, 1));
     assert_eq!(sent(replay(&pcapng(), "15us", 2.0).unwrap()), (5.0, 0));
     assert_eq!(sent(replay(&pcapng()[..pcapng().len() - 5], "1ms", 1.0).unwrap()), (5.0, 1));
+    let error = format!("{:#}", replay(&pcapng(), "1ms", 1e300).unwrap_err());
+    assert!(error.contains("speed is 1e300;"), "{error}");
     let wireless = pcap(DataLink::IEEE802_11, &[], PcapTsResolution::MicroSecond);
     for (file, cause) in [
         (&b"\x1f\x8b\x08\x00"[..], "compressed"),
