@@ -14,6 +14,7 @@ use crate::snapshot::VERSION;
 /// How every line begins, around its version, which tells our files from others.
 const LINE_START: [&[u8]; 2] = [b"{\"version\":", b",\"group\":"];
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const BARE_RETURNS: &str = "its lines end in CR alone; save it with LF";
 pub const MAX_LINE_BYTES: u64 = 16 << 30;
 
 /// Appends to a file. Only one has it at a time.
@@ -58,6 +59,7 @@ impl Writer {
         let whole = end_of_last_line(&self.file, length)?;
         let mut tail = vec![0; (length - whole) as usize];
         self.file.read_exact_at(&mut tail, whole)?;
+        ensure!(!has_bare_returns(&tail), "{BARE_RETURNS}");
         // An editor may have dropped only the line's end.
         if serde_json::from_slice::<Versioned>(tail.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&tail)).is_ok() {
             self.file.write_all(b"\n")?;
@@ -96,6 +98,13 @@ fn begins_a_line(start: &[u8]) -> bool {
     let Some(rest) = start.strip_prefix(before) else { return before.starts_with(start) };
     let rest = &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..];
     rest.starts_with(after) || after.starts_with(rest)
+}
+
+/// Whether this is several lines, which would pass for one that was torn.
+fn has_bare_returns(line: &[u8]) -> bool {
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end();
+    let mut values = serde_json::Deserializer::from_slice(line).into_iter::<Versioned>();
+    values.next().is_some_and(|first| first.is_ok()) && line.get(values.byte_offset()) == Some(&b'\r')
 }
 
 fn end_of_last_line(file: &File, mut end: u64) -> io::Result<u64> {
@@ -173,6 +182,9 @@ fn parse(text: &[u8], line: u64, is_ended: bool) -> Entry {
     };
     match (parsed, version) {
         (Ok(snapshot), Some(VERSION)) => Entry::Snapshot(Box::new(snapshot), text.to_vec()),
+        (Err(_), None) if has_bare_returns(text) => {
+            Entry::Unreadable { line, reason: BARE_RETURNS.to_owned() }
+        }
         (Err(_), None) if !is_ended => Entry::Torn { line },
         (Err(error), None | Some(VERSION)) => {
             let reason = error.to_string();

@@ -99,6 +99,18 @@ fn a_crash_at_any_byte_costs_only_its_own_line() {
 }
 
 #[test]
+fn lines_that_end_in_bare_returns_are_not_taken_for_a_torn_one() {
+    let (file, text) = (tempfile::NamedTempFile::new().unwrap(), format!("{LINE}\r").repeat(2));
+    fs::write(&file, &text).unwrap();
+    let refusal = Writer::open(file.path()).err().map(|error| format!("{error:#}"));
+    assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    assert!(refusal.unwrap().contains("CR alone"));
+    assert!(
+        matches!(&entries(text.as_bytes())[..], [Entry::Unreadable { reason, .. }] if reason.contains("CR alone"))
+    );
+}
+
+#[test]
 fn a_file_of_another_kind_is_left_as_it_is() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out");
