@@ -8,6 +8,7 @@ mod commands;
 mod counters;
 mod hold;
 mod marking;
+mod overload;
 mod restarts;
 mod rig;
 mod tally;

@@ -167,7 +167,6 @@ fn the_controller_restarts() {
 
 /// The old controller's marks are on their way, and the gateway that made them has forgotten.
 #[test]
-#[ignore = "takes ten seconds"]
 fn the_controller_and_a_machine_restart() {
     Scene::new(ONE_GATEWAY, Budget { snapshots: 2, kills: 1, restarts: 1, epochs: 1, ..usual() }).check(&[]);
 }
