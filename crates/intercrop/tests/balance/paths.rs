@@ -79,6 +79,36 @@ fn xdp_carries_the_traffic_once_a_veth_is_prepared_and_says_when_it_is_not() {
     VIPS.iter().for_each(|vip| drop(ask(&udp_client(&site.client, *vip), 100)));
 }
 
+/// A frame of more than a page reaches XDP in pieces.
+#[test]
+fn jumbo_frames_cross_either_hook_and_a_fallback_to_tc_is_explained() {
+    require_root!();
+    let site = Site::new();
+    let [backend, mut gateway] = [site.host(false), site.host(true)];
+    for host in [&site.client, &backend, &gateway] {
+        host.sh("ip link set eth0 mtu 9000");
+        site.router.sh(&format!("ip link set {} mtu 9000", host.name));
+    }
+    site.router.sh("ethtool -K g1 gro on tx off");
+    let backend = backend.serving(&member(GATEWAYS));
+    let config = |hook| balancer(&list([&backend], false), &format!("hook = '{hook}'\n{UNCHECKED}"));
+    gateway.start(&config("auto"));
+    site.route_to(&[&gateway]);
+    let sockets = VIPS.map(|vip| udp_client(&site.client, vip));
+    let send_jumbos = || sockets.iter().for_each(|socket| assert_eq!(ask(socket, 8000), "b1"));
+    send_jumbos();
+    let status = gateway.gateway();
+    assert_eq!((&*status.interfaces[0].hook, status.counters.wrapped_packets), ("tc", 2));
+    assert_eq!(status.interfaces[0].reason.as_deref(), Some("it is a virtual device (veth)"));
+
+    gateway.reload(&config("xdp"));
+    let bounced = || {
+        send_jumbos();
+        gateway.gateway().counters.xdp_packets
+    };
+    eventually("XDP carries them", bounced, |count| *count >= 4);
+}
+
 /// The member's `mtu` turns the lowering of the MSS off, so only "too big" can save the upload.
 #[test]
 fn a_real_client_heeds_too_big_and_stalls_without_it() {

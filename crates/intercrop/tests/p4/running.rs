@@ -373,3 +373,16 @@ fn a_port_whose_interface_is_made_anew_works_again() {
     daemon.await_word("right is back as port 2");
     assert!(net.forwards(true));
 }
+
+#[test]
+fn xdp_names_a_veths_needs_and_is_put_back_when_somebody_removes_it() {
+    require_root!();
+    let net = Net::new(WIRE);
+    net.hosts.iter().for_each(|host| drop(shell(host, "ethtool -K eth0 gro on tx off")));
+    let mut daemon =
+        net.start("p4 run p.p4 --port 1=left --port 2=right --commands both --xdp", "gro on tx off");
+    assert!(net.forwards(true));
+    shell(&net.switch, "ip link set left xdp off");
+    daemon.await_word("removed from left; attached it again");
+    assert!(net.forwards(true));
+}
