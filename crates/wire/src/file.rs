@@ -30,7 +30,10 @@ pub fn read_large_text(path: &Path, most_mib: u64) -> Result<String, FileError> 
 
 /// As [`read_text`], for a program, whose comments may be in an older encoding such as Latin-1.
 pub fn read_source(path: &Path) -> Result<String, FileError> {
-    read_with(path, MAX_FILE_BYTES >> 20, |bytes| Ok(String::from_utf8_lossy(&bytes).into_owned()))
+    read_with(path, MAX_FILE_BYTES >> 20, |bytes| match bytes.contains(&0) {
+        true => from_strict_utf8(bytes),
+        false => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+    })
 }
 
 fn read_with(
@@ -51,9 +54,9 @@ fn read_with(
         Some([0xfe, 0xff]) => from_utf16(&bytes, u16::from_be_bytes),
         _ => from_utf8(bytes),
     };
-    let text = text.and_then(|text| match text.contains('\0') {
+    let text = text.and_then(|text| match text.matches('\0').count() * 4 > text.len() {
         // UTF-32, or UTF-16 with no mark, would otherwise pass for other text, and so for another key.
-        true => Err("it has zero bytes, so it is not UTF-8 text".to_owned()),
+        true => Err("it is full of zero bytes, so it is not UTF-8 text".to_owned()),
         false => Ok(text),
     });
     let text = text.map_err(|cause| refuse(format!("{cause}; save it as UTF-8")))?;

@@ -59,6 +59,8 @@ fn another_encoding_is_refused_and_never_read_as_other_text() {
             assert!(outcome.unwrap_err().to_string().ends_with("save it as UTF-8"), "{bytes:?}");
         }
     }
+    std::fs::write(&file, "# a stray zero\0\n").unwrap();
+    assert!(read_text(file.path()).and(read_source(file.path())).is_ok());
     assert_eq!(
         read(b"# Latin-1\ntick = '250 \xb5s'").unwrap_err(),
         "cannot read FILE: line 2 is not UTF-8 text; save it as UTF-8"
