@@ -8,6 +8,7 @@ mod flow;
 pub mod lab;
 pub mod listen;
 pub mod manuals;
+mod output;
 pub mod p4;
 pub mod reload;
 pub mod run;

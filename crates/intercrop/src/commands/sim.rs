@@ -12,7 +12,7 @@ use intercrop_sim::scenario::built_in;
 use intercrop_sim::sweep::{Options, Plan, Progress, Setting, Store};
 use intercrop_wire::Size;
 
-use super::lab::{check_writable, print};
+use super::output::{check_writable, print};
 
 /// Quicker runs show no progress.
 const PATIENCE: Duration = Duration::from_millis(500);

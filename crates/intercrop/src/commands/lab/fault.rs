@@ -6,7 +6,7 @@ use intercrop_lab::Lab;
 use intercrop_lab::fault::{Effect, Fault, Place};
 use intercrop_wire::{Share, Span};
 
-use super::print;
+use crate::commands::output::print;
 
 #[derive(Subcommand)]
 pub enum FaultCommand {
