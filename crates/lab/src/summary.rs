@@ -112,7 +112,7 @@ impl Summary {
                 clock.unwrap_or_default(),
             ]
         };
-        let clock = if self.nodes.iter().any(|node| node.clock.is_some()) { "own clock" } else { "" };
+        let clock = if self.nodes.iter().any(|node| node.clock.is_some()) { "oscillator" } else { "" };
         Table::new(["node", "role", "addresses", clock], self.nodes.iter().map(row))
     }
 }

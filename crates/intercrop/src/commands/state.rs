@@ -29,7 +29,7 @@ enum Action {
         variable: Name,
         #[arg(required = true, allow_negative_numbers = true, value_name = "AMOUNT")]
         values: Vec<i64>,
-        /// Of the first
+        /// The index of the first of them
         #[arg(long, default_value_t)]
         index: u32,
     },
@@ -38,7 +38,7 @@ enum Action {
         variable: Name,
         #[arg(required = true, allow_negative_numbers = true, value_name = "VALUE")]
         values: Vec<u64>,
-        /// Of the first
+        /// The index of the first of them
         #[arg(long, default_value_t)]
         index: u32,
     },
@@ -51,7 +51,7 @@ enum Action {
     },
     /// Remove a variable from every node
     Clear { variable: Name },
-    /// Name the variables
+    /// List the variables
     List,
 }
 

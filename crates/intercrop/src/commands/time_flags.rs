@@ -9,7 +9,7 @@ use super::weave::parse;
 
 #[derive(clap::Args)]
 pub struct TimeFlags {
-    /// Do not synchronise clocks or measure delays
+    /// Do not synchronise the time or measure delays
     #[arg(long)]
     no_time: bool,
     /// Give the network its time, from this machine's system clock

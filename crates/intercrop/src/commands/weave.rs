@@ -15,7 +15,7 @@ pub struct Args {
     /// The interfaces, each with one peer that runs intercrop too
     #[arg(required = true, value_name = "IFACE")]
     interfaces: Vec<String>,
-    /// The longest that a port stays silent before it is filled [default: 250us]
+    /// How often a silent port sends an IDLE frame; no gap is longer than two ticks [default: 250us]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     tick: Option<String>,
     /// Detect and report failures, but move no traffic
@@ -27,7 +27,7 @@ pub struct Args {
     /// The speed of a circuit that is slower than the ports, such as 100Mbit
     #[arg(long)]
     rate: Option<String>,
-    /// Slow the stream on a link that has carried no user packet for this long
+    /// Lengthen the tick of a link that has carried no user packet for this long
     #[arg(long, value_name = "TIME")]
     low_power_after: Option<String>,
     /// Move traffic off a link that loses more than this, or "off" [default: 1%]
@@ -70,7 +70,7 @@ pub struct Args {
     /// On SIGINT or SIGTERM, leave the kernel side working for the next start to adopt
     #[arg(long)]
     keep: bool,
-    /// Run the clock on this CPU
+    /// Run the clock, which makes the ticks, on this CPU
     #[arg(long, value_name = "CPU")]
     clock_cpu: Option<usize>,
     /// Make a planned stop after this long, even if the daemon has been killed

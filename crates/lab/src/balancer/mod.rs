@@ -72,7 +72,7 @@ impl<'a> Farm<'a> {
             "nginx answers on {vip4} and {vip6}, port 80. backend4 is ready to be added.\n\
              \x20 intercrop lab exec client1 curl -s {vip4}\n\
              \x20 intercrop lab exec gateway1 intercrop status\n\
-             Edit {} and its twin, then run `intercrop reload` on each gateway.\n",
+             Edit {} and gateway2.toml beside it, then run `intercrop reload` on each gateway.\n",
             self.file(GATEWAYS[0]).display()
         )
     }

@@ -23,14 +23,14 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Report all that is wrong with a P4-14 or P4R program, or that passes a limit of this switch
+    /// Report every mistake in a P4-14 or P4R program, and every limit that it exceeds
     Check(Source),
     /// Write the program as C, as eBPF objects and as a native library
     Build {
         #[command(flatten)]
         source: Source,
         /// The folder for them
-        #[arg(short, long, value_name = "DIR")]
+        #[arg(short, long, visible_alias = "out", value_name = "DIR")]
         output: PathBuf,
         /// Write a P4R program as plain P4-14 instead, with C for another switch's driver
         #[arg(long, value_name = "FORM")]
@@ -48,6 +48,7 @@ enum Command {
     Trace(client::Packet),
     /// Hand a packet to the running switch
     #[command(mut_arg("hex", |hex| hex.required(true)))]
+    #[command(mut_arg("port", |port| port.help("The port that it comes in on [default: the CPU port]")))]
     Send(client::Packet),
     /// Print the running switch's digests, and the packets that it sends to the CPU port
     Listen(client::Listen),

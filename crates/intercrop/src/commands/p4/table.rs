@@ -19,7 +19,7 @@ use crate::commands::Target;
 pub struct Args {
     #[command(subcommand)]
     verb: Verb,
-    /// Print the daemon's answer as JSON
+    /// Print the daemon's answer, as one JSON object
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]

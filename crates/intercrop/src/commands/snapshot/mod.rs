@@ -44,10 +44,10 @@ struct Choice {
     config: Option<PathBuf>,
     #[command(flatten)]
     target: Target,
-    /// The group, where there are several
+    /// The snapshot group, where there are several
     #[arg(long)]
     group: Option<String>,
-    /// Print JSON, one object on each line
+    /// Print one JSON object a line
     #[arg(long)]
     json: bool,
 }
@@ -58,9 +58,9 @@ struct Taking {
     #[command(flatten)]
     choice: Choice,
     /// Also append to this file of JSON Lines
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, visible_alias = "output", value_name = "FILE")]
     out: Option<PathBuf>,
-    /// In place of the group's
+    /// The shortest time from a member, by an outside party, to a gateway [default: the group's]
     #[arg(long, value_name = "TIME")]
     tau_min: Option<Span>,
     /// For comparison only: leave out the safeguards, and mark the snapshots as unchecked

@@ -20,7 +20,7 @@ pub struct Args {
     /// Only the last that was accepted
     #[arg(long, conflicts_with = "number")]
     last: bool,
-    /// Print JSON, one object on each line
+    /// Print one JSON object a line
     #[arg(long)]
     json: bool,
 }
