@@ -4,6 +4,8 @@ mod commands;
 mod config;
 mod control;
 mod daemon;
+#[cfg(test)]
+mod documented;
 mod operating;
 mod parts;
 mod render;
@@ -28,7 +30,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Weave these point-to-point links, so that traffic leaves a failed one within a millisecond
+    /// Weave these point-to-point links, so that traffic leaves a failed one in about a millisecond
     Weave(weave::Args),
     /// Run the daemon from a configuration file
     Run(run::Args),
@@ -36,7 +38,7 @@ enum Command {
     Check(check::Args),
     /// Have the daemon read its configuration file again, and apply the differences
     Reload(reload::Args),
-    /// Show the state of each link and of every other part
+    /// Show the status of each link and of every other part
     Status(status::Args),
     /// Watch links, loss, time, paths, backends and reactions, live
     Top(top::Args),
@@ -48,7 +50,7 @@ enum Command {
     Listen(listen::Args),
     /// Read and write counters and registers that all nodes share
     State(state::Args),
-    /// Stop an instance and remove all that is ours, also after a crash
+    /// Stop an instance and remove all that it put on the machine, also after a crash
     Detach(detach::Args),
     /// Say what this machine lacks, and the cure
     Doctor(doctor::Args),
