@@ -5,12 +5,15 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use intercrop_datapath::Chains;
 use intercrop_lab::fault::{Effect, Place};
 use intercrop_lab::topology::Family;
 use intercrop_lab::{interrupt, tools};
+use intercrop_linux::Netlink;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::signal::Signal;
 
@@ -54,8 +57,26 @@ fn kill_while_upgrading(trial: &mut Trial, node: &'static str) -> Result<()> {
     trial.daemons.end(node, Signal::SIGKILL)?;
     trial.daemons.change_build(node)?;
     trial.daemons.launch(node)?;
-    interrupt::sleep(Duration::from_millis(fastrand::u64(..START_MS)))?;
+    match fastrand::bool() {
+        true => interrupt::sleep(Duration::from_millis(fastrand::u64(..START_MS)))?,
+        false => await_handover(trial, node)?,
+    }
     replace(trial, node, Signal::SIGKILL)
+}
+
+/// Returns as soon as a port has another program, which is the worst moment for a kill.
+fn await_handover(trial: &Trial, node: &'static str) -> Result<()> {
+    let ([(_, port), _], began) = (network::link_at(node), Instant::now());
+    trial.lab.netns(node)?.run(|| {
+        let port = Netlink::open()?.link_by_name(&port)?.context("the port has gone")?.index;
+        let mut chains = Chains::open()?;
+        let mut newest = || anyhow::Ok(chains.attached(port)?.iter().map(|it| it.program_id).max());
+        let before = newest()?;
+        while newest()? == before && began.elapsed() < PATIENCE {
+            thread::sleep(Duration::from_micros(100));
+        }
+        Ok(())
+    })?
 }
 
 /// A link fails while the daemon is frozen.
