@@ -6,6 +6,6 @@ fn main() {
     cc::Build::new()
         .file("src/packet.c")
         .includes(includes)
-        .flags(["-fno-strict-aliasing", "-Wall", "-Werror"])
+        .flags(["-fno-strict-aliasing", "-Wall", "-Werror", "-Wno-unknown-pragmas"])
         .compile("packet");
 }

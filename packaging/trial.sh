@@ -92,6 +92,7 @@ vip = ["192.0.2.10"]
 gateways = ["10.0.1.0/24"]
 [snapshot]
 key-file = "snapshot.key"
+vip = "192.0.2.10"
 gateways = ["10.0.1.1"]
 hosts = ["10.0.1.1"]
 count-ports = 80

@@ -106,7 +106,7 @@ unpack_package() {
 }
 
 unpack_test_peers() {
-    install strace tmux && unpack chronyd chrony && unpack nginx nginx && unpack bird bird2 && unpack promtool prometheus &&
+    install strace tmux curl && unpack chronyd chrony && unpack nginx nginx && unpack bird bird2 && unpack promtool prometheus &&
         { [ -x "$TOOLS/usr/lib/frr/zebra" ] || unpack_package frr; }
 }
 

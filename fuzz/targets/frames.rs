@@ -14,9 +14,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let edits = edits(input);
     let mut network = Network::new(3, 1);
     let wires = [0, 1].map(|node| network.connect(&[node, RELAY]));
-    for node in 0..2 {
+    for (node, wire) in wires.into_iter().enumerate() {
         network.add_route(node, format!("10.{node}.0.0/16").parse().unwrap(), 0, &[]);
-        network.add_route(node, "0.0.0.0/0".parse().unwrap(), 0, &[wires[node]]);
+        network.add_route(node, "0.0.0.0/0".parse().unwrap(), 0, &[wire]);
         let section = "replicate = true\nload-aware = true\nmicrobursts = true";
         network.start(node, intercrop_wire::file::parse_toml::<Section>("", section).unwrap());
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use intercrop_datapath::{Attached, Chains, InstanceName, Maps, Mechanism, NamespaceLock, Progress, Stage};
 use intercrop_linux::Netlink;
 use intercrop_linux::netlink::Link;
@@ -135,7 +135,8 @@ impl Switch {
             .iter()
             .filter(|program| !is_wanted(program))
             .try_for_each(|program| chains.detach(program))?;
-        attached?;
+        let cure = if config.xdp { "; or run it without XDP" } else { "" };
+        attached.map_err(|error| anyhow!("{error}{cure}"))?;
         if let Some(maps) = &earlier_maps {
             controller.device.inherit_losses(&memory_of(maps, &config.compiled.generated.layout)?);
         }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use intercrop_p4::{DRIVER_HEADER, Options, reaction};
 use intercrop_switch::{Compiled, Target};
-use intercrop_wire::file::read_text;
+use intercrop_wire::file::read_source;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -147,7 +147,7 @@ fn build(source: &Source) -> Result<Files> {
 }
 
 fn rewrite(source: &Source) -> Result<Files> {
-    let (text, options) = (read_text(&source.file)?, source.options());
+    let (text, options) = (read_source(&source.file)?, source.options());
     let plain = intercrop_switch::rewrite(&source.file, &text, &options)?;
     Compiled::from_text(&source.file, &text, &options)?.build_reactions()?;
     let files = [
