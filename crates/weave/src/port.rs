@@ -34,7 +34,7 @@ pub fn objection(config: &LinkConfig, link: &Link) -> Option<String> {
     if link.loopback {
         Some("it is a loopback interface, which has no peer".into())
     } else if matches!(link.kind.as_deref(), Some("bond" | "team")) {
-        Some("it is a bundle, and one stream cannot watch all its members; weave each member".into())
+        Some("it is a bundle, and one stream cannot watch all its members; weave each member, to watch it without failover".into())
     } else if link.kind.as_deref() == Some("bridge") {
         Some("it is a bridge, not a point-to-point link; weave its ports".into())
     } else if link.framing == Framing::Other {

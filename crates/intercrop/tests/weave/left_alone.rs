@@ -132,3 +132,27 @@ fn status_counts_the_prefixes_that_have_no_other_path() {
     assert_eq!(summary(a.link("b")), (false, 5, 3, [Limit::OnlyPath].into()));
     assert_eq!(summary(a.link("b.2")), (true, 2, 0, [].into()));
 }
+
+#[test]
+fn a_bridges_port_is_watched_and_counted_but_said_to_have_no_failover() {
+    require_root!();
+    let net = Net::new(TWO_LINKS);
+    let [a, b] = net.pair();
+    let _daemons = net.weave(&format!("{CALM} --loss-threshold off"));
+    assert!(!a.link("b").limits.contains(&Limit::Bundled));
+    for (node, port, end) in [(&a, "b", 1), (&b, "a", 2)] {
+        node.sh(&format!(
+            "ip link add name br0 up type bridge; ip address flush dev {port}; ip link set dev {port} master br0
+            ip address add 10.8.0.{end}/24 dev br0"
+        ));
+    }
+    a.sh("ping -q -c1 -w20 10.8.0.2");
+    assert!(!cut_when_limited(&net, Limit::Bundled).protected);
+    assert!(!a.link("b.2").limits.contains(&Limit::Bundled));
+    assert!(a.ask("status").contains("belongs to a bond, team or bridge"));
+
+    a.sh("ping -q -c5 -i0.01 -W0.1 10.8.0.2 || true");
+    net.heal();
+    b.await_link("a", "known to have lost the pings", |link| link.lost_packets >= Some(5));
+    assert_eq!(a.link("b").counters.moved_packets, 0);
+}

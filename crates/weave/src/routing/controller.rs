@@ -226,6 +226,7 @@ impl Controller {
                 (exemptions.policy_ports.contains(ifindex), Limit::PolicyRouting),
                 (exemptions.masquerading_ports.contains(ifindex), Limit::Nat),
                 (full, Limit::TablesFull),
+                (self.fib.bundled.contains(ifindex), Limit::Bundled),
             ];
             link.limits.extend(limits.into_iter().filter_map(|(applies, limit)| applies.then_some(limit)));
             (*ifindex, link)

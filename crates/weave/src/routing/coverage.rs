@@ -33,6 +33,7 @@ pub enum Limit {
     Mtu,
     UnsupportedRoute,
     TablesFull,
+    Bundled,
     /// From a later release.
     #[serde(other)]
     Unknown,
@@ -70,6 +71,7 @@ impl fmt::Display for Limit {
             Self::Mtu => "the other paths have a smaller MTU",
             Self::UnsupportedRoute => "routes with an encapsulation, a TOS or a source are left alone",
             Self::TablesFull => "the failover tables are full",
+            Self::Bundled => "it belongs to a bond, team or bridge, whose traffic is never moved",
             Self::Unknown => "a limit that this release does not know",
         })
     }

@@ -65,6 +65,8 @@ pub struct Fib {
     pub(super) strict_rp_filter: bool,
     /// The interfaces that are set down, or have no carrier.
     pub(super) dark: BTreeSet<u32>,
+    /// The members of bonds, teams and bridges.
+    pub(super) bundled: BTreeSet<u32>,
 }
 
 impl Fib {
@@ -88,6 +90,11 @@ impl Fib {
         let routes = table.collect();
         let mut entries: Vec<_> = positions.into_iter().collect();
         entries.sort_by_key(|(_, position)| *position);
+        // A VRF is a master too, but routes name its ports.
+        let is_bundled = |link: &&Link| {
+            let master = link.master.and_then(|index| links.get(&index));
+            master.is_some_and(|master| master.kind.as_deref() != Some("vrf"))
+        };
         Self {
             routes,
             entries: entries.into_iter().map(|(entry, _)| entry).collect(),
@@ -98,6 +105,7 @@ impl Fib {
                 .filter(|link| !link.admin_up || !link.carrier)
                 .map(|link| link.index)
                 .collect(),
+            bundled: survey.links.iter().filter(is_bundled).map(|link| link.index).collect(),
             strict_rp_filter: survey.strict_rp_filter,
         }
     }
