@@ -101,6 +101,7 @@ with_link_keys! {
         pub ignore_anycast: bool,
         pub microbursts: microbursts::Switch,
         pub replicate: bool,
+        #[serde(deserialize_with = "limits::sections")]
         pub limit: Vec<limits::Section>,
     }
 }

@@ -55,6 +55,8 @@ fn each_mistake_is_named() {
         (&limit("rate = '1G'\ninterfaces = ['b']\nto = ['10.0.0.0/33']"), "10.0.0.0/33"),
         (&limit("rate = '1G'\ninterfaces = ['b']\nfrom = ['::1']\nto = ['10.0.0.1']"), "no family in common"),
         (&limit(&format!("rate = '1G'\ninterfaces = {:?}", ["b"; 129])), "258 combinations"),
+        ("links = ['a']\n[limit]\nname = 'all'", "[[weave.limit]], in double brackets"),
+        ("links = ['a']\nlimit = '1G'", "expected a [[weave.limit]] table"),
         (&many, "at most 256"),
     ] {
         let error = resolve(text).unwrap_err();

@@ -1,7 +1,11 @@
 //! `[[weave.limit]]`: what may be written, and the rules that it becomes.
 
+use std::fmt;
+
 use intercrop_wire::{Prefix, Rate};
-use serde::Deserialize;
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use crate::abi;
 use crate::config::{ConfigError, check_interface_name};
@@ -28,6 +32,30 @@ pub struct Limit {
     pub interfaces: Vec<String>,
     /// Sources and destinations, of one family each.
     pub pairs: Vec<(Prefix, Prefix)>,
+}
+
+/// Reads the list of them, and names the cure for a single table.
+pub(crate) fn sections<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Section>, D::Error> {
+    struct List;
+
+    impl<'de> Visitor<'de> for List {
+        type Value = Vec<Section>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a [[weave.limit]] table for each limit")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(list))
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, _: A) -> Result<Self::Value, A::Error> {
+            Err(de::Error::custom(
+                "there can be several limits, so each begins with [[weave.limit]], in double brackets",
+            ))
+        }
+    }
+    input.deserialize_seq(List)
 }
 
 pub(crate) fn resolve(sections: &[Section]) -> Result<Vec<Limit>, ConfigError> {

@@ -7,8 +7,8 @@ mod config;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use config::resolve;
 pub use config::{Limit, Section, rules};
+pub(crate) use config::{resolve, sections};
 
 use crate::abi;
 use crate::replicas::{Name, Replicas};
