@@ -3,6 +3,18 @@
 
 #include "tally.h"
 
+#define NEXT_HEADER_FRAGMENT 44
+
+/* As read_key, but an IPv6 fragment has its datagram's protocol. The flow tables' keys must stay as the peer's are. */
+static __always_inline int read_culprit(struct __sk_buff *skb, const struct port *port, struct flow_key *key)
+{
+	if (!read_key(skb, port, key))
+		return 0;
+	if (key->family == 6 && key->protocol == NEXT_HEADER_FRAGMENT)
+		bpf_skb_load_bytes(skb, network_offset(port) + sizeof(struct ipv6hdr), &key->protocol, 1);
+	return 1;
+}
+
 /* For a user packet; or, with no `packets`, for an IDLE frame, which ends a run that no packet has followed. */
 static __noinline void watch_arrival(struct __sk_buff *skb, const struct weave *weave, struct port *port, u64 packets)
 {
@@ -34,7 +46,7 @@ static __noinline void watch_arrival(struct __sk_buff *skb, const struct weave *
 		port->bursts.unreported++;
 	if (packets)
 		burst_extend(watch, now_ns, busy_ns, bytes, packets);
-	if (own_bytes && read_key(skb, port, &key))
+	if (own_bytes && read_culprit(skb, port, &key))
 		burst_blame(&watch->burst, &key, flow_fingerprint(weave->settings.stamp_offset, &key), own_bytes);
 	__sync_lock_test_and_set(&watch->lock, 0);
 }

@@ -67,6 +67,17 @@ fn a_burst_is_timed_blamed_and_told_upstream_and_steady_traffic_is_none() {
     assert!(blamed[0].0 == port(&flows[0]) && (30..=40).contains(&blamed[0].1), "{blamed:?}");
     assert!(blamed[1].0 == port(&flows[1]) && (10..=20).contains(&blamed[1].1), "{blamed:?}");
 
+    let fragmented = UdpFlow::open(&net.lab.path("h1", "h2", Family::Ipv6).unwrap()).unwrap();
+    let blame_fragments = || {
+        fragmented.sender.send(&[0; 50_000]).unwrap();
+        sleep(Duration::from_millis(50));
+        let flows =
+            bursts(&b, Heading::Inbound).into_iter().filter_map(|burst| burst.flows.into_iter().next());
+        flows.map(|it| it.flow).find(|flow| flow.source.is_ipv6())
+    };
+    let flow = eventually("a datagram's fragments are blamed", blame_fragments, Option::is_some).unwrap();
+    assert!(flow.to_string().starts_with("udp "), "{flow}");
+
     let transfer = net.saturate("h1", "h2");
     sleep(Duration::from_millis(600));
     drop(transfer);
