@@ -121,6 +121,24 @@ fn a_program_has_its_share_of_the_stream_with_or_without_its_daemon(hooks: &'sta
 }
 
 #[test]
+fn a_program_that_someone_removes_is_reported_and_attached_again() {
+    require_root!();
+    let net = network("");
+    let daemons = ["a", "b"].map(|node| start(&net, node, CALM)).map(Daemon::started);
+    let (a, h1) = (net.node("a"), net.node("h1"));
+    // Only the program can carry a packet now.
+    a.sh("echo 0 > /proc/sys/net/ipv4/ip_forward");
+    let programs = a.programs().len();
+    for port in ["h1", "b"] {
+        a.strip(port);
+        daemons[0].await_output(&format!("the P4 program was removed from {port};"));
+    }
+    daemons[0].await_output("our programs were removed from b;");
+    h1.sh("ping -q -c1 -i0.1 -w20 10.0.0.2");
+    assert_eq!(a.programs().len(), programs);
+}
+
+#[test]
 fn replicated_registers_agree_after_a_cut_and_a_crash() {
     require_root!();
     let net = network("");

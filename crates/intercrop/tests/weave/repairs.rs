@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use intercrop_datapath::Chains;
+use intercrop_linux::require_root;
 use intercrop_weave::event::{Cause, LinkState};
 use nix::sys::signal::Signal;
 
@@ -75,19 +75,40 @@ fn assert_repaired(hooks: &'static str, report: &str, vandalism: impl FnOnce(&No
 }
 
 fn programs_that_someone_removes_are_reported_and_attached_again(hooks: &'static str) {
-    assert_repaired(hooks, "removed from b;", |node| {
-        let remove = || {
-            let mut chains = Chains::open().unwrap();
-            for program in chains.attached(nix::net::if_::if_nametoindex("b").unwrap()).unwrap() {
-                chains.detach(&program).unwrap();
-            }
-        };
-        node.netns.run(remove).unwrap();
-    });
+    assert_repaired(hooks, "removed from b;", |node| node.strip("b"));
 }
 
 fn a_clock_that_someone_deletes_is_made_again(hooks: &'static str) {
     assert_repaired(hooks, "clock", |node| {
         drop(node.sh(&format!("ip link delete dev {}", node.clock_ports()[0])))
     });
+}
+
+#[test]
+fn a_limit_is_enforced_again_when_its_program_or_its_interface_has_gone() {
+    require_root!();
+    let (net, guest) = (Net::new(ONE_LINK), Node::alone("guest", ""));
+    let a = net.node("a");
+    let plug_in = || {
+        a.plug_into(&guest, "cable");
+        a.sh("ip address add 10.8.0.1/24 dev cable");
+        guest.sh("ip address add 10.8.0.2/24 dev cable; ping -q -c1 -w20 10.8.0.1");
+    };
+    let await_limit = || {
+        let burst = || guest.sh("ping -q -c60 -l60 -s1400 -W0.1 10.8.0.1 || true");
+        eventually("a burst is cut short", burst, |summary| !summary.contains(" 0% packet loss"));
+    };
+    plug_in();
+    let daemon = a
+        .run_file("links = ['b']\n[[weave.limit]]\nname = 'guests'\nrate = '64kbit'\ninterfaces = ['cable']");
+
+    a.strip("cable");
+    daemon.await_output("the limits' program was removed from cable");
+    await_limit();
+    a.sh("ip link delete dev cable");
+    daemon.await_output("cable has gone");
+    plug_in();
+    daemon.await_output("cable is back");
+    await_limit();
+    assert_eq!(daemon.output().matches("was removed").count(), 1);
 }

@@ -14,6 +14,10 @@ pub(super) struct Policed {
     limits: Vec<Limit>,
     /// By name. `None` while it is missing.
     indexes: BTreeMap<String, Option<u32>>,
+    /// Where this daemon has attached, to tell a removal from a first attachment.
+    placed: BTreeSet<u32>,
+    /// For the operator, who has not heard them yet.
+    pub warnings: Vec<String>,
 }
 
 fn is_fit(link: &Link) -> bool {
@@ -41,17 +45,21 @@ impl Policed {
                 find().with_context(|| format!("cannot enforce limit \"{}\" on {name}", limit.name))?;
             indexes.insert(name.clone(), Some(index));
         }
-        Ok(Self { limits: limits.to_vec(), indexes })
+        Ok(Self { limits: limits.to_vec(), indexes, placed: BTreeSet::new(), warnings: Vec::new() })
     }
 
     pub fn ifindexes(&self) -> BTreeSet<u32> {
         self.indexes.values().flatten().copied().collect()
     }
 
-    pub fn attach(&self, chains: &mut Chains, part: &Part) -> Result<()> {
-        self.ifindexes()
-            .into_iter()
-            .try_for_each(|ifindex| attach_stages(chains, part, ifindex, &[Stage::WeaveReceive]).map(drop))
+    pub fn attach(&mut self, chains: &mut Chains, part: &Part) -> Result<()> {
+        for (name, ifindex) in self.indexes.iter().filter_map(|(name, index)| Some((name, (*index)?))) {
+            let lacked = attach_stages(chains, part, ifindex, &[Stage::WeaveReceive])?;
+            if !self.placed.insert(ifindex) && lacked {
+                self.warnings.push(format!("the limits' program was removed from {name}; attached it again"));
+            }
+        }
+        Ok(())
     }
 
     /// Looks the names up again. Returns whether any now means another interface, or none.
@@ -59,7 +67,15 @@ impl Policed {
         let mut any_moved = false;
         for (name, index) in &mut self.indexes {
             let found = netlink.link_by_name(name)?.filter(is_fit).map(|link| link.index);
-            any_moved |= std::mem::replace(index, found) != found;
+            let before = std::mem::replace(index, found);
+            if before != found {
+                any_moved = true;
+                self.placed.retain(|placed| Some(*placed) != before);
+                self.warnings.push(match found {
+                    Some(_) => format!("{name} is back under its limits"),
+                    None => format!("{name} has gone, so its limits wait for it"),
+                });
+            }
         }
         Ok(any_moved)
     }

@@ -189,6 +189,7 @@ impl Weaver {
         if now >= self.next_inspection {
             self.next_inspection = now + INSPECTION_INTERVAL;
             inspected = self.kernel.inspect(warnings);
+            warnings.append(&mut self.kernel.policed.warnings);
             self.time.follow_ports(&self.kernel.links(), &mut self.applications.time);
             warnings.extend(self.key_file.as_mut().and_then(|file| file.follow(&self.kernel.state)));
             self.routing_changed |= matches!(inspected, Ok(true)) || self.surveyor.must_poll();

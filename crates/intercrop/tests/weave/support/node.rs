@@ -170,6 +170,16 @@ impl Node {
         self.netns.run(|| Chains::open()?.survey()).unwrap().unwrap()
     }
 
+    /// Takes our programs off a port, as another network agent might.
+    pub fn strip(&self, port: &str) {
+        let remove = || {
+            let mut chains = Chains::open()?;
+            let programs = chains.attached(nix::net::if_::if_nametoindex(port).unwrap())?;
+            programs.iter().try_for_each(|program| chains.detach(program))
+        };
+        self.netns.run(remove).unwrap().unwrap();
+    }
+
     /// The kernel drops what a port sends while a clsact qdisc is added or deleted. With one
     /// there already we do neither, and any loss is our own.
     pub fn provide_clsact(&self, ports: &str) {
