@@ -1,36 +1,22 @@
 //! Beside other people's programs and the weave, and leaving nothing behind.
 
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+mod failover;
+mod foreign;
+
 use std::time::Duration;
 
-use intercrop_datapath::Chains;
-use intercrop_linux::{Netlink, require_root};
-use libbpf_rs::libbpf_sys;
+use intercrop_datapath::{Chains, Stage};
+use intercrop_linux::require_root;
+use intercrop_weave::event::LinkState;
 use nix::sys::signal::Signal;
+use tempfile::NamedTempFile;
 
+use self::foreign::Counter;
 use crate::servers::Client;
 use crate::site::*;
 use crate::support::{assert_refused, eventually};
 
-/// An XDP program that passes everything.
-fn attach_foreign_xdp(host: &Host) {
-    let instruction = |code: u32, imm| libbpf_sys::bpf_insn { code: code as u8, imm, ..Default::default() };
-    let code = [
-        instruction(libbpf_sys::BPF_ALU64 | libbpf_sys::BPF_MOV, 2),
-        instruction(libbpf_sys::BPF_JMP | libbpf_sys::BPF_EXIT, 0),
-    ];
-    let (kind, none) = (libbpf_sys::BPF_PROG_TYPE_XDP, std::ptr::null_mut());
-    // SAFETY: the strings end in NUL, the count is that of `code`, and options may be null.
-    let fd = unsafe {
-        libbpf_sys::bpf_prog_load(kind, c"firewall".as_ptr(), c"MIT".as_ptr(), code.as_ptr(), 2, none)
-    };
-    assert!(fd >= 0);
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let program = unsafe { OwnedFd::from_raw_fd(fd) };
-    let mut netlink = host.netns.run(Netlink::open).unwrap().unwrap();
-    let index = netlink.link_by_name("eth0").unwrap().unwrap().index;
-    netlink.swap_xdp(index, None, Some(program.as_fd())).unwrap();
-}
+const WEAVE: &str = "[weave]\nlinks = ['eth0']\ntick = '20ms'\ndeadline = '2m'\n";
 
 #[test]
 fn a_foreign_xdp_program_is_named_and_kept() {
@@ -39,7 +25,7 @@ fn a_foreign_xdp_program_is_named_and_kept() {
     let backends = site.backends::<1>();
     let config = |hook| balancer(&list(&backends, false), &format!("hook = '{hook}'"));
     let mut gateway = site.host(true);
-    attach_foreign_xdp(&gateway);
+    Counter::in_xdp(&gateway);
     let before = gateway.configuration();
     assert_refused(
         &mut gateway.intercrop(&gateway.run_words(&config("xdp"))),
@@ -110,10 +96,9 @@ fn weave_member_and_balancer_share_an_interface_and_leave_nothing() {
         let settings = "cat /proc/sys/net/ipv4/conf/eth0/arp_*";
         let before = (host.configuration(), host.sh(settings));
         let _peer = site.router.weave("g1 --tick 20ms");
-        let weave = "[weave]\nlinks = ['eth0']\ntick = '20ms'\ndeadline = '2m'\n";
         let config = |hook| {
             format!(
-                "{weave}{}{}",
+                "{WEAVE}{}{}",
                 member(GATEWAYS),
                 balancer(&list([&other, &host], false), &format!("hook = '{hook}'\n{UNCHECKED}"))
             )
@@ -136,6 +121,96 @@ fn weave_member_and_balancer_share_an_interface_and_leave_nothing() {
         assert!(host.daemon.as_mut().is_none_or(|daemon| daemon.await_exit().success()));
         assert_eq!((host.configuration(), host.sh(settings)), before);
     }
+}
+
+#[test]
+fn all_three_run_beside_a_foreign_qdisc_and_foreign_tc_and_xdp_programs() {
+    require_root!();
+    for hooks in ["", "clsact"] {
+        let site = Site::new();
+        let ([other], mut host) = (site.backends(), site.host(true));
+        host.node.hooks = hooks;
+        host.sh("tc qdisc add dev eth0 root handle 7: tbf rate 1gbit burst 30000 limit 300000");
+        let counters = Counter::on_every_hook(&host);
+        let before = host.configuration();
+        let assert_undisturbed = |host: &Host, when: &str| {
+            let counts = || Vec::from_iter(counters.iter().map(Counter::packets));
+            let expected = Vec::from_iter(counts().iter().map(|count| count + 3));
+            let queued = foreign::queued_bytes(host);
+            foreign::ping(&site.router, host, 3);
+            assert_eq!(counts(), expected, "{when}, under {hooks:?}");
+            assert!(foreign::queued_bytes(host) >= queued + 3 * u64::from(foreign::FRAME_BYTES), "{when}");
+        };
+        assert_undisturbed(&host, "before the start");
+
+        let _peer = site.router.weave("g1 --tick 20ms");
+        let config =
+            format!("{WEAVE}{}{}", member(GATEWAYS), balancer(&list([&other, &host], false), UNCHECKED));
+        let mut host = host.serving(&config);
+        site.route_to(&[&host]);
+        site.router.await_state("g1", LinkState::Up);
+        let (mut connections, programs) = (site.connect(20), host.programs().len());
+        assert_undisturbed(&host, "after the start");
+
+        for signal in [Signal::SIGKILL, Signal::SIGUSR1] {
+            host.end(signal);
+            assert_eq!(broken(&mut connections), 0);
+            host.start(&config);
+            assert_eq!((broken(&mut connections), &*site.admitting()), (0, "b1 g1"));
+            assert_eq!(host.programs().len(), programs);
+            assert_undisturbed(&host, "after a restart");
+        }
+        let link = site.router.await_state("g1", LinkState::Up);
+        assert_eq!(link.peer.unwrap().node, host.status().node);
+
+        host.ask("detach");
+        assert!(host.daemon.as_mut().unwrap().await_exit().success());
+        assert_eq!(host.configuration(), before);
+        assert_undisturbed(&host, "after detach");
+    }
+}
+
+#[test]
+fn parts_that_share_an_interface_all_return_after_their_removal_and_after_its_own() {
+    require_root!();
+    let site = Site::new();
+    let ([other], host, key) = (site.backends(), site.host(true), NamedTempFile::new().unwrap());
+    std::fs::write(&key, "correct horse battery staple").unwrap();
+    let snapshot = format!(
+        "[snapshot]\nkey-file = '{}'\nvip = '{VIP4}'\ngateways = ['{own}']\nhosts = ['{own}', '{}']\ntau-min = '3ms'",
+        key.path().display(),
+        other.address(false),
+        own = host.address(false),
+    );
+    let parts = member(GATEWAYS) + &balancer(&list([&other, &host], false), UNCHECKED);
+    let _peer = site.router.weave("g1 --tick 20ms");
+    let host = host.serving(&format!("{WEAVE}{parts}{snapshot}"));
+    let stages = || Vec::from_iter(host.programs().iter().map(|program| program.stage));
+    let whole = stages();
+    let await_whole = || {
+        let same = |now: &Vec<_>| now.len() == whole.len() && whole.iter().all(|stage| now.contains(stage));
+        eventually("every program is there", stages, same);
+        site.route_to(&[&host]);
+        site.router.await_state("g1", LinkState::Up);
+        site.await_admitting("b1 g1");
+    };
+    assert!(whole.contains(&Stage::SnapshotReceive), "{whole:?}");
+    await_whole();
+
+    // Frozen, so that no part is put back before another has gone.
+    let daemon = host.daemon.as_ref().unwrap();
+    daemon.signal(Signal::SIGSTOP);
+    host.strip("eth0");
+    daemon.signal(Signal::SIGCONT);
+    let reports = || daemon.output().matches("removed from eth0; attached them again").count();
+    eventually("all four parts report it", reports, |reports| *reports == 4);
+    await_whole();
+    assert_eq!(stages(), whole, "their order has changed");
+
+    host.sh("ip link del eth0");
+    daemon.await_output("eth0 has gone");
+    host.plug_in(&site.router);
+    await_whole();
 }
 
 #[test]
