@@ -88,6 +88,21 @@ fn a_link_returns_slowly_backs_off_on_flaps_and_is_forgiven() {
 }
 
 #[test]
+fn a_link_that_is_held_down_says_when_it_will_return() {
+    let mut network = pair(1);
+    network.set_loss(0, None, 1.0);
+    network.run_for(ms(150));
+    assert_eq!(link(&network, 0).returns_in_ns, None);
+    network.set_loss(0, None, 0.0);
+    network.run_for(ms(300));
+    let wait_ms = link(&network, 0).returns_in_ns.unwrap() / 1_000_000;
+    network.run_for(ms(wait_ms - 2));
+    assert_eq!(link(&network, 0).state, Down);
+    network.run_for(ms(4));
+    assert_eq!(link(&network, 0).state, Up);
+}
+
+#[test]
 fn a_link_recovers_unaided_from_an_hour_long_cut() {
     let mut network = pair(1);
     network.set_loss(0, None, 1.0);

@@ -82,6 +82,22 @@ fn events_tell_each_end_when_and_why() {
 }
 
 #[test]
+fn a_port_that_refuses_our_frames_is_blamed_and_not_the_peer() {
+    require_root!();
+    let net = Net::new(ONE_LINK);
+    let (_daemons, [a, b]) = (net.weave(CALM), net.pair());
+    a.sh("tc qdisc add dev b root pfifo limit 0");
+    let link = a.await_state("b", LinkState::Down);
+    assert!(link.counters.unsent_frames > 0);
+    let down = |node: &Node| node.events().into_iter().find(|event| event.state == LinkState::Down);
+    for (node, cause) in [(&a, Cause::SendFailed), (&b, Cause::PeerSilent)] {
+        assert_eq!(eventually("it tells why", || down(node), Option::is_some).unwrap().cause, cause);
+    }
+    a.sh("tc qdisc del dev b root");
+    [a, b].iter().for_each(Node::await_settled);
+}
+
+#[test]
 fn a_follower_gets_the_history_then_the_news_and_ends_with_the_daemon() {
     require_root!();
     let net = Net::new(ONE_LINK);

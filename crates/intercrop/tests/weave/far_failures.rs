@@ -4,6 +4,7 @@ use intercrop_lab::fault::Place;
 use intercrop_lab::topology::Family;
 use intercrop_linux::require_root;
 use intercrop_weave::event::LinkState;
+use intercrop_weave::routing::Limit;
 use nix::sys::signal::Signal;
 
 use crate::support::*;
@@ -72,12 +73,23 @@ fn a_spine_whose_routes_vanish_with_its_port_is_avoided() {
     let flows = net.victims(HOSTS, DOWNLINK);
     let _daemons = net.weave("");
     let spine = net.node("spine1");
-    spine.sh("ip link set dev leaf2 down");
+    spine.sh("echo 1 > /proc/sys/net/ipv6/conf/leaf2/keep_addr_on_down; ip link set dev leaf2 down");
     assert!(!spine.sh("ip route; ip -6 route").contains("leaf2"));
     spine.await_state("leaf2", LinkState::Down);
     // By then the spine has replaced its tables, which must not take the news with them.
     eventually("the spine has read its routes", || spine.status().settled, |&settled| settled);
     flows.await_delivery();
+
+    // The link returns, but its routes do not: that is for their owner, and until then the spine is avoided.
+    spine.sh("ip link set dev leaf2 up");
+    spine.await_settled();
+    let link = spine.link("leaf2");
+    assert!(!link.protected && link.limits.contains(&Limit::NoRoutes), "{link:?}");
+    flows.await_delivery();
+    net.route("spine1", "add", "h2", "", &["leaf2"]);
+    spine.await_link("leaf2", "routed again", |link| link.prefixes > 0);
+    let crossing = || rise(|| net.sent("spine1", "leaf2").user_passed, || flows.await_delivery());
+    eventually("the flows cross it again", crossing, |packets| *packets >= 40);
 }
 
 #[test]

@@ -130,6 +130,27 @@ fn markers_that_the_driver_stamps_keep_within_the_bound() {
 }
 
 #[test]
+fn stamps_that_never_come_are_counted_and_the_port_falls_back_without_losing_the_time() {
+    require_root!();
+    let net = Net::new(ONE_LINK);
+    let [a, b] = net.pair();
+    let ((_a, root), daemon) =
+        (Root::start(&a, "b --timestamps driver"), follow(&b, "a --timestamps driver", 2));
+    root.await_follower(&b);
+    b.await_link("a", "measured by markers", |link| link.delay.as_ref().is_some_and(|delay| delay.markers));
+    // Classic BPF: drop (2) the frames that begin 0x88b5 0x80, so that no marker reaches the driver.
+    b.sh("tc qdisc replace dev a clsact
+        tc filter add dev a egress bpf da bytecode '4,32 0 0 12,21 0 1 2293596160,6 0 0 2,6 0 0 4294967295'");
+    let time = eventually("it gives up", || root.judge(&b), |time| time.ports[0].problem.is_some());
+    assert!(time.ports[0].late_markers >= 16, "{time:?}");
+    daemon.await_output("falling back on the kernel's timestamps: no transmit stamp came");
+    b.await_link("a", "measured by IDLE frames", |link| {
+        link.delay.as_ref().is_some_and(|delay| !delay.markers)
+    });
+    assert_eq!(root.await_follower(&b).era_changes, time.era_changes);
+}
+
+#[test]
 fn a_nic_without_stamps_says_so_only_where_they_were_asked_for() {
     require_root!();
     let net = Net::new(ONE_LINK);

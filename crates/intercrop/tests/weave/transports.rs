@@ -140,6 +140,26 @@ fn ethernet_links_fail_over_with_their_stream_in_udp_and_come_back() {
 }
 
 #[test]
+fn a_udp_stream_that_starts_before_its_addresses_comes_up_once_they_exist() {
+    require_root!();
+    let [a, b] = ["a", "b"].map(|name| Node::alone(name, ""));
+    for (port, subnet, length) in [("four", "10.8.0.", "24"), ("six", "fd08::", "64 nodad")] {
+        a.plug_into(&b, port);
+        let ends = [(&a, 1), (&b, 2)];
+        let _daemons = ends.map(|(node, end)| {
+            node.weave(&format!("{port} --peer {port}={subnet}{} --name {port}", 3 - end))
+        });
+        let state =
+            |node: &Node| node.json(&format!("status --json --name {port}"))["links"][0]["state"].take();
+        assert_eq!(state(&a), "waiting");
+        for (node, end) in ends {
+            node.sh(&format!("ip address add {subnet}{end}/{length} dev {port}"));
+        }
+        eventually("both ends are up", || [&a, &b].map(state), |states| *states == ["up"; 2]);
+    }
+}
+
+#[test]
 fn a_one_way_cut_of_a_udp_stream_is_seen_at_both_ends() {
     require_root!();
     let net = Net::new(TWO_LINKS);
