@@ -94,11 +94,11 @@ fn a_limit_is_enforced_again_when_its_program_or_its_interface_has_gone() {
         a.sh("ip address add 10.8.0.1/24 dev cable");
         guest.sh("ip address add 10.8.0.2/24 dev cable; ping -q -c1 -w20 10.8.0.1");
     };
-    let await_limit = || {
-        let burst = || guest.sh("ping -q -c60 -l60 -s1400 -W0.1 10.8.0.1 || true");
-        eventually("a burst is cut short", burst, |summary| !summary.contains(" 0% packet loss"));
-    };
+    let burst_passes =
+        || guest.sh("ping -q -c60 -l60 -s1400 -W0.1 10.8.0.1 || true").contains(" 0% packet loss");
+    let await_limit = || eventually("a burst is cut short", burst_passes, |passes| !passes);
     plug_in();
+    eventually("with no limit, a burst passes", burst_passes, |passes| *passes);
     let daemon = a
         .run_file("links = ['b']\n[[weave.limit]]\nname = 'guests'\nrate = '64kbit'\ninterfaces = ['cable']");
 
