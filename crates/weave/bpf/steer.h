@@ -54,7 +54,7 @@ static __noinline long leave_for_load(const struct parcel *parcel, u32 chosen, u
 static __noinline long steer_flowlet(struct __sk_buff *skb, struct weave *weave, struct port *port, u32 hop_limit)
 {
 	struct parcel parcel = {
-		.input_ifindex = skb->ingress_ifindex,
+		.input_ifindex = input_of(skb),
 		.weave = weave,
 		.tables = platform_steering_tables(0),
 		.port = port,
