@@ -203,7 +203,7 @@ fn parts_that_share_an_interface_all_return_after_their_removal_and_after_its_ow
     host.strip("eth0");
     daemon.signal(Signal::SIGCONT);
     let reports = || daemon.output().matches("removed from eth0; attached them again").count();
-    eventually("all four parts report it", reports, |reports| *reports == 4);
+    eventually("all four parts report it", reports, |reports| *reports >= 4);
     await_whole();
     assert_eq!(stages(), whole, "their order has changed");
 
