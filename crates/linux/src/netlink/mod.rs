@@ -16,6 +16,7 @@ mod route;
 mod rule;
 mod shaper;
 pub(crate) mod socket;
+mod socket_owner;
 mod speed;
 mod tc;
 mod way;
@@ -30,9 +31,12 @@ pub use round_trips::{RoundTrip, round_trips};
 pub use route::{Route, RouteKind};
 pub use rule::{Rule, RuleAction};
 pub use shaper::Shaper;
+pub use socket_owner::datagram_socket_owner;
 pub use way::Way;
 
 use crate::{OrCannot, Result};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
 
 /// A connection to the kernel. It stays in the namespace of the thread that opened it.
 #[derive(Debug)]

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use super::SOCK_DIAG_BY_FAMILY;
 use super::message::{Bytes, Request};
 use super::socket::Socket;
 use crate::{OrCannot, Result};
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const INET_DIAG_INFO: u16 = 2;
 const INET_DIAG_REQ_V2_BYTES: usize = 56;
 const INET_DIAG_MSG_BYTES: usize = 72;
