@@ -125,14 +125,21 @@ fn cells(line: &str) -> Vec<String> {
 }
 
 /// The unit that a heading such as `size (KB), share` gives, unless it is bytes.
-fn other_unit(heading: &[String]) -> Option<String> {
+fn other_unit(cells: &[String]) -> Option<String> {
     const UNITS: [&str; 11] =
         ["kb", "kib", "kilobytes", "mb", "mib", "megabytes", "gb", "gib", "bits", "packets", "pkts"];
-    let heading = heading.join(" ");
-    let words = || heading.split(|c: char| !c.is_alphanumeric());
+    let heading = cells.join(" ");
+    // The share's column may well count packets.
+    const SHARE: [&str; 8] =
+        ["share", "fraction", "cdf", "cumulative", "percent", "percentage", "probability", "proportion"];
+    let size = if let [size, _] = cells { size } else { &heading };
+    let words = || {
+        let all = size.split(|c: char| !c.is_alphanumeric());
+        all.take_while(|word| !SHARE.contains(&word.to_lowercase().as_str()))
+    };
     // One with a figure is a title, such as "Flows up to 10 MB".
     let is_exempt = heading.contains(|c: char| c.is_ascii_digit())
-        || words().any(|word| word.eq_ignore_ascii_case("bytes"));
+        || words().any(|word| word == "B" || word.eq_ignore_ascii_case("bytes"));
     words().find(|word| !is_exempt && UNITS.contains(&word.to_lowercase().as_str())).map(String::from)
 }
 

@@ -26,6 +26,9 @@ fn a_distribution_reads_alike_however_it_was_saved() {
         "\u{feff}# sizes\r\nbytes,cdf\r\n1000,0.25\r\n\r\n3000,0.75\r\n5000,1.0",
         "size\tshare\r1e3\t25\r3e3\t75\r5e3\t100 # all",
         "\"1 KB\";\"25 %\";\n3KB;75%;\n5kB;100,0%;\n",
+        "size (B),share of packets\n1000,0.25\n3000,0.75\n5000,1",
+        "Flow size,Fraction of packets\n1000,0.25\n3000,0.75\n5000,1",
+        "size packets\n1000 0.25\n3000 0.75\n5000 1",
         "size (KB),share\n1KB,0.25\n3KB,0.75\n5KB,1",
         "Flows of few packets\nsize share\n1000 0.25\n3000 0.75\n5000 1",
     ] {
