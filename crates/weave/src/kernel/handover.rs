@@ -3,8 +3,11 @@
 //! The new programs get maps of their own, into which the old state is carried by its fields' names.
 //! They then replace the old ones, and what follows is an ordinary adoption.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use intercrop_datapath::{Attached, Chains, Maps, Part, Stage, Translation};
@@ -50,7 +53,7 @@ impl Handover {
             let mut programs = self.programs.iter().filter(|program| program.stage == stage);
             programs.try_for_each(|program| chains.attach(program.ifindex, stage, part))
         };
-        let change_ports = |change: fn(&mut crate::abi::port_settings)| {
+        let change_ports = |change: &dyn Fn(&mut crate::abi::port_settings)| {
             state.ports().for_each(|port| state.change_port(port.settings.slot, change));
         };
         // The egress hook needs only the tables and the verdicts, so a copy that is a moment old will do.
@@ -61,7 +64,9 @@ impl Handover {
         state.hold_rounds(true);
         let replaced = replace(Stage::Clock);
         copy();
-        change_ports(|settings| {
+        let down_ns =
+            BTreeMap::from_iter(state.ports().map(|port| (port.settings.slot, port.settings.down_ns)));
+        change_ports(&|settings| {
             // The clock cannot hear a port until that has the new ingress program, which is no fault of the link.
             settings.down_ns = settings.down_ns.max(10 * u64::from(crate::abi::SECOND));
             settings.recount = settings.recount.wrapping_add(1);
@@ -70,7 +75,10 @@ impl Handover {
         replaced?;
 
         replace(Stage::WeaveReceive)?;
-        change_ports(|settings| settings.recount = settings.recount.wrapping_add(1));
+        change_ports(&|settings| settings.recount = settings.recount.wrapping_add(1));
+        // Time for the last port to hear its peer again.
+        thread::sleep(Duration::from_nanos(crate::abi::SLOW_TICK_NS.into()));
+        change_ports(&|settings| settings.down_ns = down_ns[&settings.slot]);
         Ok(())
     }
 }
