@@ -12,7 +12,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::config::Config;
 use crate::control::{Event, ReloadReport, Server};
-use crate::operating::hook::Hooks;
+use crate::operating::hook::{Hooks, Sieve};
 use crate::operating::log::{self, EventLog};
 use crate::operating::scrapes;
 use crate::operating::service::Service;
@@ -82,7 +82,7 @@ pub fn run(config: Config, keep: bool) -> Result<()> {
     let mut service = Service::ready(&parts.summaries().collect::<Vec<_>>().join("; "));
     let mut instance = Instance { config, parts };
 
-    let mut audience = Audience { log: EventLog::new(), hooks: None };
+    let mut audience = Audience { log: EventLog::new(), sieve: Sieve::default(), hooks: None };
     loop {
         let progress = instance.parts.poll();
         progress.warnings.iter().for_each(log::warning);
@@ -128,6 +128,7 @@ pub fn run(config: Config, keep: bool) -> Result<()> {
 /// Who hears of events, besides the socket's clients.
 struct Audience {
     log: EventLog,
+    sieve: Sieve,
     /// Started by the first event that has a hook.
     hooks: Option<Hooks>,
 }
@@ -135,7 +136,7 @@ struct Audience {
 impl Audience {
     fn tell(&mut self, config: &Config, event: &Event) {
         self.log.record(event);
-        if let Some(hook) = config.daemon.hook.as_ref().filter(|_| !event.is_passing()) {
+        if let Some(hook) = config.daemon.hook.as_ref().filter(|_| self.sieve.lets_through(event)) {
             self.hooks.get_or_insert_with(Hooks::start).offer(hook, &config.name, event);
         }
     }

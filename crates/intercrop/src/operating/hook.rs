@@ -1,5 +1,6 @@
 //! Runs the operator's program on each event, in order, on a thread that the daemon never waits for.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use intercrop_datapath::InstanceName;
+use intercrop_weave::event::LinkState;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -26,6 +28,23 @@ pub struct Hooks {
     waiting: SyncSender<Command>,
     runner: JoinHandle<()>,
     is_overflowing: bool,
+}
+
+/// Withholds passing events, but not the end of a suspicion that the hook has heard of.
+#[derive(Default)]
+pub struct Sieve {
+    suspects: BTreeSet<String>,
+}
+
+impl Sieve {
+    pub fn lets_through(&mut self, event: &Event) -> bool {
+        let Event::Link(change) = event else { return !event.is_passing() };
+        let passes = self.suspects.remove(&change.link) || !event.is_passing();
+        if passes && change.state == LinkState::Suspect {
+            self.suspects.insert(change.link.clone());
+        }
+        passes
+    }
 }
 
 impl Hooks {
@@ -86,4 +105,23 @@ fn run(command: &mut Command) -> Result<()> {
     killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL)?;
     child.wait()?;
     bail!("ended it after {RUNS_WITHIN:?}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hook_hears_the_end_of_each_suspicion_that_it_has_heard_of() {
+        let mut sieve = Sieve::default();
+        let states = ["waiting", "suspect", "up", "suspect", "up", "suspect", "down"];
+        let passes = |pair: &[&str]| {
+            let event = serde_json::json!({
+                "time": "", "monotonic_ns": 0, "link": "eth1", "previous": pair[0], "state": pair[1],
+                "inbound": "up", "outbound": "up", "cause": "recovered", "message": "",
+            });
+            sieve.lets_through(&serde_json::from_value(event).unwrap())
+        };
+        assert_eq!(Vec::from_iter(states.windows(2).map(passes)), [true, true, false, false, false, true]);
+    }
 }
