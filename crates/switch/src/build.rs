@@ -63,6 +63,13 @@ impl Compiled {
         }
     }
 
+    /// What the program does that keeps it out of XDP.
+    pub fn obstacle_to_xdp(&self) -> Option<&'static str> {
+        let woven =
+            self.program.link_states.is_some().then_some("includes weave.p4, and XDP comes before the weave");
+        self.generated.replicates.then_some("clones or multicasts, which XDP cannot").or(woven)
+    }
+
     /// The C of a P4R program, as a shared library. `None` if it has none.
     pub fn build_reactions(&self) -> Result<Option<Vec<u8>>> {
         reaction::library(&self.program)

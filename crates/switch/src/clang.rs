@@ -33,8 +33,8 @@ fn step(input: &[u8], files: &[&str], flags: &[&str]) -> Result<std::result::Res
             .args(["-std=gnu11", "-fno-strict-aliasing", "-w", "-fdebug-compilation-dir=."])
             .args(files)
             .args(flags)
-            // Or a file in the user's own folder could stand in for an include.
-            .current_dir("/")
+            // It looks here first for an include, and nobody can put one here.
+            .current_dir("/proc/self/fdinfo")
             .stdin(source.try_clone()?)
             .stdout(object.try_clone()?)
             .output()
@@ -63,12 +63,12 @@ pub(crate) fn file_in_memory(bytes: &[u8]) -> Result<File> {
     Ok(file)
 }
 
-/// Whether there is a clang that builds eBPF.
+/// Whether there is a clang that builds eBPF and shared libraries.
 pub fn check_clang() -> Result<()> {
     let built = run("int f(void) { return 0; }", &["-target", "bpfel", "-mcpu=v3"])?;
-    built
-        .map(drop)
-        .map_err(|_| anyhow!("this clang cannot build eBPF: install clang-19, or name a clang in CLANG"))
+    built.map_err(|_| anyhow!("this clang cannot build eBPF: install clang-19, or name a clang in CLANG"))?;
+    let linked = run("#include <stdio.h>", &["-shared"])?;
+    linked.map(drop).map_err(|_| anyhow!("clang cannot build reactions: install binutils and libc6-dev"))
 }
 
 /// The reactions of the program at `path`, as a shared library.
@@ -137,7 +137,9 @@ fn explain(complaint: &str) -> String {
         let quoted = quoted.map(|line| format!("\n    {:.120}", line.replace(char::is_control, " ").trim()));
         Some(line.replace(char::is_control, "?") + &quoted.unwrap_or_default())
     };
-    let mut errors: Vec<_> = complaint.lines().filter_map(describe).take(SHOWN_ERRORS).collect();
+    // After a failure clang tries to remove its output, which is no file on disk.
+    let lines = complaint.lines().filter(|line| !line.contains("unable to remove file"));
+    let mut errors: Vec<_> = lines.filter_map(describe).take(SHOWN_ERRORS).collect();
     errors.dedup();
     if errors.is_empty() { complaint.trim().to_owned() } else { errors.join("\n") }
 }

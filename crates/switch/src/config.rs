@@ -78,16 +78,9 @@ impl Section {
             "{} has no reactions to pace",
             path.display()
         );
-        ensure!(
-            !(self.xdp && compiled.generated.replicates),
-            "{} clones or multicasts, which XDP cannot; run it without XDP",
-            path.display()
-        );
-        ensure!(
-            !(self.xdp && compiled.program.link_states.is_some()),
-            "{} includes weave.p4, and XDP comes before the weave; run it without XDP",
-            path.display()
-        );
+        if let Some(obstacle) = compiled.obstacle_to_xdp().filter(|_| self.xdp) {
+            anyhow::bail!("{} {obstacle}; run it without XDP", path.display());
+        }
         let read = |file: PathBuf| {
             anyhow::Ok((
                 file.display().to_string(),

@@ -32,6 +32,13 @@ fn intercrop(home: &TempDir, words: &str) -> Command {
 }
 
 #[test]
+fn a_woven_program_builds_for_tc_alone() {
+    let (home, program) = (home(), examples().join("../woven/queries.p4"));
+    succeeds(Command::new(BINARY).current_dir(&home).args(["p4", "build", "-o", "."]).arg(program));
+    assert_eq!(["queries.tc.o", "queries.xdp.o"].map(|file| home.path().join(file).exists()), [true, false]);
+}
+
+#[test]
 fn a_user_without_root_checks_builds_and_tests() {
     let home = home();
     assert!(

@@ -32,7 +32,7 @@ fn public() -> Vec<PathBuf> {
     let beside = Path::new(HERE).join("../../../shared/p4/conformance");
     let folder = std::env::var_os("INTERCROP_P4_CONFORMANCE").map_or(beside, PathBuf::from);
     if !folder.is_dir() {
-        report_skipped("the public P4 tests", "../shared/p4/conformance is not there");
+        report_skipped("the public P4 tests", "no folder of them; name one in INTERCROP_P4_CONFORMANCE");
         return Vec::new();
     }
     scripts_in(&folder)

@@ -129,7 +129,7 @@ type Files = Vec<(String, Vec<u8>)>;
 fn build(source: &Source) -> Result<Files> {
     let compiled = &source.compile()?;
     let mut targets = vec![("tc.o", Target::Tc), ("so", Target::Native)];
-    targets.extend((!compiled.generated.replicates).then_some(("xdp.o", Target::Xdp)));
+    targets.extend(compiled.obstacle_to_xdp().is_none().then_some(("xdp.o", Target::Xdp)));
     let mut files = std::thread::scope(|scope| {
         let threads: Vec<_> = targets
             .iter()
