@@ -2,9 +2,11 @@
 # Takes the package through an operator's life under real systemd, with every part inside the unit's sandbox.
 # It installs things, so it runs only in the guest of `SYSTEMD=1 scripts/oldest-kernel.sh packaging/trial.sh PACKAGE`.
 set -eu
-package=$(realpath "$1")
 systemctl -q is-active job.service || { echo "this is not the guest of scripts/oldest-kernel.sh" >&2; exit 2; }
-trap '[ $? = 0 ] || { intercrop status; journalctl -u intercrop --no-pager; }' EXIT
+# systemd empties /tmp.
+package=/run/intercrop.deb
+cp "$1" "$package"
+trap '[ $? = 0 ] || { cat /run/peer.log; intercrop status; journalctl -u intercrop --no-pager; }' EXIT
 # A container's image keeps packages from restarting their services, and drops their docs.
 rm -f /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/docker*
 # Indexing every manual takes many minutes under emulation.
@@ -18,7 +20,8 @@ says() {
 }
 
 await() {
-    for _ in $(seq 150); do
+    end=$(($(date +%s) + 150))
+    while [ "$(date +%s)" -lt "$end" ]; do
         "$@" && return
         sleep 1
     done
@@ -44,9 +47,8 @@ replaces_daemon() {
     [ "$(ip netns exec peer intercrop events --json --no-follow | grep -c '"state":"\(down\|waiting\)"')" = 0 ]
 }
 
-is_clean() {
-    ! says icclk ip link && ! says intercrop tc filter show dev eth1 ingress && ! says 192.0.2.10 ip address &&
-        ! intercrop status >/dev/null 2>&1
+traces() {
+    { ip link; tc filter show dev eth1 ingress; ip address; } | grep -ow 'bpf\|192.0.2.10\|icclk[0-9a-f]*' | cut -c-5 | sort -u | xargs
 }
 
 echo "== install"
@@ -63,7 +65,13 @@ ip address add 10.0.1.1/24 dev eth1
 ip -n peer address add 10.0.1.2/24 dev eth1
 ip -n peer route add 192.0.2.10 via 10.0.1.1
 # Emulation is slow, hence the timers.
-ip netns exec peer intercrop weave eth1 --tick 50ms --down-after 30s --deadline 1h --time-root >/run/peer.log 2>&1 &
+weave='[weave]
+links = ["eth1"]
+tick = "50ms"
+down-after = "30s"
+deadline = "1h"'
+printf '%s\ntime.root = true\n' "$weave" >/run/peer.toml
+ip netns exec peer intercrop run /run/peer.toml >/run/peer.log 2>&1 &
 
 cp /usr/share/doc/intercrop/examples/p4r/* /etc/intercrop/
 (umask 077 && head -c 24 /dev/urandom | base64 >/etc/intercrop/snapshot.key)
@@ -74,11 +82,7 @@ cat >/etc/intercrop/intercrop.toml <<CONFIG
 metrics = true
 hook = "hook"
 group = "adm"
-[weave]
-links = ["eth1"]
-tick = "50ms"
-down-after = "30s"
-deadline = "1h"
+$weave
 clock-cpu = 0
 dormant = true
 time = { chrony-socket = "/run/chrony.intercrop.sock", chrony-max-bound = "1s" }
@@ -108,7 +112,7 @@ printf 'refclock SOCK /run/chrony.intercrop.sock refid ICRP poll 0\ncmdport 0\np
 chronyd -x -u nobody -f /run/chrony.conf
 
 echo "== start"
-intercrop check /etc/intercrop/intercrop.toml
+intercrop check /etc/intercrop/intercrop.toml >/dev/null
 systemctl enable --now intercrop
 await says "eth1: up" intercrop status
 await says "hook: eth1 up" journalctl -u intercrop
@@ -116,7 +120,6 @@ await says '"sent_samples": *[1-9]' intercrop status --json
 await says "alert:" ip netns exec peer /busybox wget -qO- http://192.0.2.10/alerts.yml
 says "^intercrop_link" /busybox wget -qO- http://127.0.0.1:9885/metrics
 intercrop snapshot take
-intercrop status
 
 echo "== reload"
 sed -i 's/^port = 80/port = [80, 81]/' /etc/intercrop/intercrop.toml
@@ -140,15 +143,19 @@ echo "== upgrade"
 replaces_daemon dpkg -i "$package"
 
 echo "== stop"
+[ "$(traces)" = "192.0 bpf icclk" ]
 systemctl stop intercrop
 await says "planned stop" ip netns exec peer intercrop status
-is_clean
+[ -z "$(traces)" ]
 
 echo "== remove, after a crash"
+mkdir /run/systemd/system/intercrop.service.d
+printf '[Service]\nRestart=no\n' >/run/systemd/system/intercrop.service.d/stay-dead.conf
+systemctl daemon-reload
 systemctl start intercrop
-cp /usr/bin/intercrop /usr/local/bin/
 kill -KILL "$(daemon)"
+await systemctl -q is-failed intercrop
+[ -n "$(traces)" ]
 dpkg --purge intercrop
-hash -r
-is_clean
+[ -z "$(traces)" ]
 echo "The package has passed."

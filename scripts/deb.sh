@@ -17,6 +17,9 @@ install -D -m 644 -t "$share/intercrop" packaging/alerts.yml packaging/grafana.j
 install -D -m 644 -t "$doc" README.md LICENSE-MIT LICENSE-APACHE
 install -m 644 LICENSE-MIT "$doc/copyright"
 cp -r --no-preserve=mode docs examples "$doc/"
+# The sources that the docs link to, the member library's header among them.
+sed -n 's,.*](\.\./\(crates/[^)#]*\).*,\1,p' docs/*.md | xargs cp --parents --no-preserve=mode -t "$doc"
+ln -s ../../intercrop "$doc/packaging"
 chmod 755 "$doc/examples/bird-hook.sh"
 mkdir -p "$share/man/man1" "$share/bash-completion/completions" "$share/zsh/vendor-completions" "$share/fish/vendor_completions.d"
 "$binary" man-pages "$share/man/man1"

@@ -44,7 +44,7 @@ After=systemd-journald.service
 ExecStart=/bin/sh -c '/bin/sh /job 2>&1 | cat >/dev/ttyS0; /busybox poweroff -f'
 UNIT
 if [ "${SYSTEMD:-}" = 1 ]; then
-    first="/lib/systemd/systemd --unit=job.service"
+    first="/lib/systemd/systemd --unit=job.service --show-status=no --log-level=warning"
 else
     first="/bin/sh -c '/bin/sh /job | cat; /busybox poweroff -f'"
 fi

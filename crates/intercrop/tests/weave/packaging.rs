@@ -22,6 +22,9 @@ fn the_package_has_a_working_binary_manuals_and_a_valid_configuration() {
     let mut build = Command::new(home.path().join("usr/bin/intercrop"));
     let example = "usr/share/doc/intercrop/examples/p4/router.p4";
     run(build.env("TMPDIR", "missing").args(["p4", "build", example, "-o", "built"]));
+    for linked in ["packaging/alerts.yml", "crates/member/include/intercrop_member.h"] {
+        assert!(home.path().join("usr/share/doc/intercrop").join(linked).is_file(), "{linked}");
+    }
     let page = run(Command::new("zcat").arg("usr/share/man/man1/intercrop-weave.1.gz"));
     assert!(page.contains(r"\-\-tick"), "{page}");
     let complete =
