@@ -26,8 +26,9 @@ pub(super) struct LinkCounts {
 /// Our table at one moment.
 #[derive(Debug)]
 pub(super) struct Reading {
-    pub packets: BTreeMap<FlowKey, u64>,
-    pub overflowed: bool,
+    /// Sorted.
+    packets: Vec<(FlowKey, u64)>,
+    overflowed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -76,9 +77,15 @@ impl LinkCounts {
 }
 
 impl Reading {
+    pub fn new(mut packets: Vec<(FlowKey, u64)>, overflowed: bool) -> Self {
+        packets.sort_unstable();
+        Self { packets, overflowed }
+    }
+
     /// A flow that is absent has received nothing, unless the table has overflowed.
     fn of(&self, key: &FlowKey) -> Option<u64> {
-        self.packets.get(key).copied().or((!self.overflowed).then_some(0))
+        let place = self.packets.binary_search_by_key(key, |(key, _)| *key).ok();
+        place.map(|place| self.packets[place].1).or((!self.overflowed).then_some(0))
     }
 }
 
@@ -151,6 +158,8 @@ impl Ledger {
         }
         self.suppose(spare.saturating_add(counts.unproved), findings);
         findings.trim();
+        // The sender tells us of such a flow again if it goes on.
+        self.flows.retain(|_, tally| !tally.is_closed());
         if spare == 0 {
             (self.open_lost, self.open_congestion, self.open_unclear) = (0, 0, 0);
         }
@@ -208,6 +217,14 @@ impl Ledger {
 }
 
 impl Tally {
+    /// All of it has arrived, and none was ever missed.
+    fn is_closed(&self) -> bool {
+        self.received == [Some(self.sent); 2]
+            && self.named.is_empty()
+            && self.likely == 0
+            && self.excused == 0
+    }
+
     fn unnamed(&self) -> u64 {
         self.unaccounted(self.shortfall)
     }
@@ -245,7 +262,7 @@ mod tests {
                 }
             }
             let packets = flows().map(|(key, [_, received])| (key, *received)).collect();
-            let reading = Reading { packets, overflowed: false };
+            let reading = Reading::new(packets, false);
             self.ledger.take_received(&reading, &reading);
             let judgement =
                 self.ledger.judge(LinkCounts { lost, congestion, unproved: 0 }, &mut self.findings);
@@ -273,6 +290,18 @@ mod tests {
         assert_eq!(
             books.compare(&[[10, 5], [20, 18]], 3, 0),
             (Judgement::Explained, vec![[1, 0, 0], [2, 0, 0]])
+        );
+    }
+
+    #[test]
+    fn a_flow_that_has_ended_whole_is_forgotten_until_it_goes_on() {
+        let mut books = Books::default();
+        books.compare(&[[10, 10], [10, 9]], 1, 0);
+        books.compare(&[[10, 10], [10, 9]], 1, 0);
+        assert_eq!(books.ledger.flows.len(), 1);
+        assert_eq!(
+            books.compare(&[[20, 17], [10, 9]], 4, 0),
+            (Judgement::Explained, vec![[3, 0, 0], [1, 0, 0]])
         );
     }
 

@@ -97,8 +97,8 @@ impl<'a> View<'a> {
 
     fn read_arrivals(&self) -> Reading {
         // In this order, so that a flow which overflows meanwhile is not taken for one that never came.
-        let packets = self.state.flows(self.slot, Side::Received).into_iter().collect();
-        Reading { packets, overflowed: self.state.flows_overflowed(self.slot, Side::Received) }
+        let packets = self.state.flows(self.slot, Side::Received);
+        Reading::new(packets, self.state.flows_overflowed(self.slot, Side::Received))
     }
 
     fn must_make_room(&self, side: Side, started_at: Time) -> bool {

@@ -1,6 +1,7 @@
 //! A direction's sender: it gives the receiver its counts, and keeps a copy of what is found.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::findings::{Losses, MAX_FINDINGS};
 use super::record::{Request, Summary, encode};
@@ -19,8 +20,8 @@ pub(super) struct Outbound {
     counts_wanted: bool,
     next_request: Time,
     said_full: bool,
-    /// As the receiver has them, or will.
-    told: BTreeMap<FlowKey, u64>,
+    /// A digest of each flow and count that the receiver has had, or will. Sorted.
+    told: Vec<u64>,
     /// What is left of an answer.
     untold: Option<Vec<(FlowKey, u64)>>,
     pub findings: BTreeMap<FlowKey, Losses>,
@@ -76,13 +77,16 @@ impl Outbound {
         }
         if std::mem::take(&mut self.restart_wanted) {
             view.state.restart_flows(view.slot, Side::Sent);
-            (self.started_at, self.said_full, self.told, self.untold) =
-                (Some(now), false, BTreeMap::new(), None);
+            (self.started_at, self.said_full, self.told, self.untold) = (Some(now), false, Vec::new(), None);
             post(encode::STARTED);
         }
         if std::mem::take(&mut self.counts_wanted) && self.has_started() && self.untold.is_none() {
             let mut changed = view.state.flows(view.slot, Side::Sent);
-            changed.retain(|(key, packets)| self.told.insert(*key, *packets) != Some(*packets));
+            let digest = |count: &(FlowKey, u64)| BuildHasherDefault::<DefaultHasher>::new().hash_one(count);
+            let before = std::mem::replace(&mut self.told, changed.iter().map(digest).collect());
+            self.told.sort_unstable();
+            changed.retain(|count| before.binary_search(&digest(count)).is_err());
+            changed.shrink_to_fit();
             self.untold = Some(changed);
         }
         if !self.said_full && self.started_at.is_some_and(|since| view.must_make_room(Side::Sent, since)) {
