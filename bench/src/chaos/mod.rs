@@ -112,7 +112,8 @@ fn restart(rig: &Rig, trial: &mut Trial) -> Result<()> {
     Ok(())
 }
 
-/// The largest growth of any daemon's memory, and in words. One round of every fault on every node warms them up.
+/// The largest growth of any daemon's memory, and in words. A round of every fault on every node warms
+/// them up, and in a soak a minute of rounds, by when the history of events and the time's filters are full.
 fn last(rig: &Rig, trial: &mut Trial) -> Result<(f64, String)> {
     let round = |trial: &mut Trial| {
         FAULTS.iter().try_for_each(|&(name, fault)| {
@@ -121,12 +122,16 @@ fn last(rig: &Rig, trial: &mut Trial) -> Result<(f64, String)> {
         })
     };
     let end = Instant::now() + rig.short_or_soak(Duration::ZERO, Duration::from_secs(15 * 60));
-    round(trial)?;
-    let (warm, began) = (NODES.map(|node| trial.daemons.resident_mb(node)), Instant::now());
-    round(trial)?;
-    while Instant::now() < end {
+    let warm_at = Instant::now() + rig.short_or_soak(Duration::ZERO, Duration::from_secs(60));
+    let rounds_until = |trial: &mut Trial, end| loop {
         round(trial)?;
-    }
+        if Instant::now() >= end {
+            return anyhow::Ok(());
+        }
+    };
+    rounds_until(trial, warm_at)?;
+    let (warm, began) = (NODES.map(|node| trial.daemons.resident_mb(node)), Instant::now());
+    rounds_until(trial, end)?;
     let mut largest = (0.0, String::new());
     for (node, warm) in NODES.into_iter().zip(warm) {
         let (warm, now) = (warm?, trial.daemons.resident_mb(node)?);

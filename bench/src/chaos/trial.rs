@@ -46,6 +46,8 @@ pub struct Trial<'a> {
     /// The ends of the links that have been broken since `downs` was read.
     broken: Vec<End>,
     score: Score,
+    /// Where the latest loss began.
+    first_loss: String,
 }
 
 impl<'a> Trial<'a> {
@@ -59,8 +61,17 @@ impl<'a> Trial<'a> {
         }
         NODES.into_iter().try_for_each(|node| daemons.await_answer(node))?;
         let (flows, downs, score) = (network::flows(site)?, BTreeMap::new(), Score::default());
-        let mut trial =
-            Self { site, lab: site.lab, daemons, inventory, flows, downs, broken: Vec::new(), score };
+        let mut trial = Self {
+            site,
+            lab: site.lab,
+            daemons,
+            inventory,
+            flows,
+            downs,
+            broken: Vec::new(),
+            score,
+            first_loss: String::new(),
+        };
         trial.recover("the start")?;
         let flows_well = || Ok(trial.probe(|_| interrupt::sleep(Duration::from_millis(100)))?.1 == 0);
         ensure!(interrupt::wait_for(PATIENCE, flows_well)?, "packets are lost before any fault");
@@ -82,8 +93,9 @@ impl<'a> Trial<'a> {
         let (sent, lost) = self.probe(|trial| how(trial, node).and_then(|()| trial.await_settled(node)))?;
         if lost > 0 {
             eprintln!(
-                "{name} on {node}{} lost {lost} packets",
-                if is_cut { ", with a link cut," } else { "" }
+                "{name} on {node}{} lost {lost} packets; {}",
+                if is_cut { ", with a link cut," } else { "" },
+                self.first_loss
             );
         }
         *self.score.restarts.entry(name).or_default() += 1;
@@ -146,6 +158,12 @@ impl<'a> Trial<'a> {
             Probe::start(self.flows.iter().map(UdpFlow::try_clone).collect::<Result<_>>()?, PROBE_INTERVAL);
         job(self)?;
         let arrivals = probe.stop()?;
+        for (index, flow) in arrivals.iter().enumerate().filter(|(_, flow)| flow.lost() > 0) {
+            let missing =
+                (0..flow.sent).find(|number| flow.packets.iter().all(|packet| packet.number != *number));
+            self.first_loss =
+                format!("flow {index} first missed number {} of {}", missing.unwrap_or(0), flow.sent);
+        }
         Ok((arrivals.iter().map(|flow| flow.sent).sum(), arrivals.iter().map(|flow| flow.lost()).sum()))
     }
 

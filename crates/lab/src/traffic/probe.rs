@@ -22,6 +22,8 @@ const HEADER_BYTES: usize = 16;
 const LONGEST_RUN: Duration = Duration::from_secs(3600);
 /// How long an exercise waits for a packet: the longest delay, several hops over.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A flow's last packet may be waiting on a CPU that has stalled.
+const STRAGGLERS_WITHIN: Duration = Duration::from_millis(200);
 
 pub struct UdpFlow {
     pub sender: UdpSocket,
@@ -131,8 +133,13 @@ fn send_and_collect(flows: &[UdpFlow], interval: Duration, stop: &AtomicBool) ->
 
     let transit = arrived.iter().flatten().map(|packet: &Arrival| packet.received - packet.sent).max();
     thread::sleep(transit.unwrap_or_default() + Duration::from_millis(20));
+    let give_up_at = Moment::now() + STRAGGLERS_WITHIN;
     let finish = |(flow, mut packets): (&UdpFlow, Vec<Arrival>)| {
         collect(flow, clock, &mut packets)?;
+        while !packets.last().is_some_and(|last| last.number + 1 >= sent) && Moment::now() < give_up_at {
+            thread::sleep(Duration::from_millis(1));
+            collect(flow, clock, &mut packets)?;
+        }
         Ok(Arrivals { packets, sent, sending: start..last_sending })
     };
     flows.iter().zip(arrived).map(finish).collect()
