@@ -111,6 +111,27 @@ fn a_gateway_that_changed_its_mac_during_the_cut_is_reached_afterwards() {
 }
 
 #[test]
+fn a_restart_does_not_flush_a_gateway_again_for_an_old_guess() {
+    require_root!();
+    let net = Net::new(TWO_LINKS);
+    let (mut daemons, flows) = net.fail_over(["a", "b"], FIRST_LINK, CALM);
+    let a = net.node("a");
+    a.await_state("b", LinkState::Down);
+    a.sh("ip neighbour flush all");
+    flows.assert_delivered();
+    net.heal();
+    a.await_settled();
+    // By its next answer the daemon has seen the recovery, and flushed.
+    a.status();
+    daemons[0].end(Signal::SIGUSR1);
+
+    a.sh("ip neighbour replace 10.1.0.2 dev b lladdr 02:00:00:00:00:0b nud stale protocol 77");
+    daemons[0] = a.weave(&format!("b b.2 {CALM}"));
+    a.await_settled();
+    assert!(a.sh("ip neighbour show 10.1.0.2").contains("proto 77"));
+}
+
+#[test]
 fn multicast_from_a_box_on_a_cut_wire_does_not_revive_the_link() {
     require_root!();
     let net = Net::switched(&["a", "b", "box"]);

@@ -1,6 +1,6 @@
 //! All that one instance has in the kernel: makes or adopts it, keeps it whole, and removes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
@@ -39,8 +39,6 @@ pub(super) struct Installation {
     handover: Option<Handover>,
     /// For the first inspection to pass on.
     warning: Option<String>,
-    /// By port: how many of its gateways' addresses the kernel side had guessed when we last looked.
-    guesses: BTreeMap<Slot, u64>,
 }
 
 impl Installation {
@@ -86,7 +84,6 @@ impl Installation {
             ports,
             policed,
             earlier_ifindexes: earlier.iter().map(|program| program.ifindex).collect(),
-            guesses: BTreeMap::new(),
         })
     }
 
@@ -248,8 +245,8 @@ impl Installation {
     /// The gateway's own address may differ from its port's, so a guess is not left to stand.
     pub fn forget_guesses(&mut self) -> Result<()> {
         for port in self.state.ports().filter(|port| u32::from(port.link.damage) < abi::DAMAGE_DOUBTFUL) {
-            let guesses = port.counters.neighbour_guesses;
-            if self.guesses.insert(port.settings.slot, guesses).unwrap_or(0) != guesses {
+            if port.counters.neighbour_guesses != 0 {
+                self.state.clear_guesses(port.settings.slot);
                 for hop in
                     self.state.hops().filter(|hop| hop.ifindex == port.settings.ifindex && hop.stand_in != 0)
                 {

@@ -99,6 +99,11 @@ impl State {
         store!(self, held.into() => lock);
     }
 
+    /// So that a successor does not flush the port's neighbours again, which can cost a packet.
+    pub fn clear_guesses(&self, slot: Slot) {
+        store!(self, 0 => ports[usize::from(slot)].counters.neighbour_guesses);
+    }
+
     pub fn port(&self, slot: Slot) -> abi::port {
         read!(self, ports[usize::from(slot)])
     }
