@@ -136,7 +136,7 @@ fn send_and_collect(flows: &[UdpFlow], interval: Duration, stop: &AtomicBool) ->
     let give_up_at = Moment::now() + STRAGGLERS_WITHIN;
     let finish = |(flow, mut packets): (&UdpFlow, Vec<Arrival>)| {
         collect(flow, clock, &mut packets)?;
-        while !packets.last().is_some_and(|last| last.number + 1 >= sent) && Moment::now() < give_up_at {
+        while packets.last().is_none_or(|last| last.number + 1 < sent) && Moment::now() < give_up_at {
             thread::sleep(Duration::from_millis(1));
             collect(flow, clock, &mut packets)?;
         }
