@@ -46,8 +46,10 @@ impl<T> Shared<T> {
             return Err(Error::cannot(action, "it is not BPF_F_MMAPABLE", None));
         }
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // The kernel holds every page already. Mapped only as they are touched, they would look like a leak.
+        let flags = MapFlags::MAP_SHARED | MapFlags::MAP_POPULATE;
         // SAFETY: the kernel chooses the address, so no memory in use is replaced.
-        let start = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, map, 0) }.or_cannot(action)?;
+        let start = unsafe { mmap(None, length, access, flags, map, 0) }.or_cannot(action)?;
         Ok(Self { start: start.cast(), count })
     }
 

@@ -4,6 +4,7 @@ mod chains;
 mod clsact;
 mod lock;
 mod parts;
+mod shared;
 mod xdp;
 
 use std::net::UdpSocket;
