@@ -245,17 +245,17 @@ impl Installation {
     /// The gateway's own address may differ from its port's, so a guess is not left to stand.
     pub fn forget_guesses(&mut self) -> Result<()> {
         for port in self.state.ports().filter(|port| u32::from(port.link.damage) < abi::DAMAGE_DOUBTFUL) {
-            if port.counters.neighbour_guesses != 0 {
-                self.state.clear_guesses(port.settings.slot);
-                for hop in
-                    self.state.hops().filter(|hop| hop.ifindex == port.settings.ifindex && hop.stand_in != 0)
-                {
-                    self.netlink.flush_neighbour(
-                        hop.ifindex,
-                        abi::address_of(hop.gateway, hop.gateway_family == 6),
-                    )?;
-                }
+            let (abi::port_settings { slot, ifindex, .. }, guesses) =
+                (port.settings, port.counters.neighbour_guesses);
+            if guesses == 0 {
+                continue;
             }
+            let hops = self.state.hops().filter(|hop| hop.ifindex == ifindex && hop.stand_in != 0);
+            let gateways = hops.map(|hop| abi::address_of(hop.gateway, hop.gateway_family == 6));
+            for gateway in BTreeSet::from_iter(gateways) {
+                self.netlink.flush_neighbour(ifindex, gateway)?;
+            }
+            self.state.settle_guesses(slot, guesses);
         }
         Ok(())
     }

@@ -100,8 +100,11 @@ impl State {
     }
 
     /// So that a successor does not flush the port's neighbours again, which can cost a packet.
-    pub fn clear_guesses(&self, slot: Slot) {
-        store!(self, 0 => ports[usize::from(slot)].counters.neighbour_guesses);
+    /// A guess made since `dealt_with` was read still counts.
+    pub fn settle_guesses(&self, slot: Slot, dealt_with: u64) {
+        let left =
+            read!(self, ports[usize::from(slot)].counters.neighbour_guesses).saturating_sub(dealt_with);
+        store!(self, left => ports[usize::from(slot)].counters.neighbour_guesses);
     }
 
     pub fn port(&self, slot: Slot) -> abi::port {
