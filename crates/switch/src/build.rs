@@ -87,7 +87,7 @@ impl Compiled {
                 flags.push(format!("-I{}", std::env::current_dir()?.join(folder).display()));
             }
             flags.extend(self.options.defines.iter().map(|define| format!("-D{define}")));
-            let rule = clang::run(&c, &Vec::from_iter(flags.iter().map(String::as_str)))?;
+            let rule = clang::compile(&c, &Vec::from_iter(flags.iter().map(String::as_str)))?;
             sources.extend(headers_in(&String::from_utf8_lossy(&rule.map_err(Error::msg)?)));
         }
         Ok(sources)
@@ -98,14 +98,12 @@ impl Compiled {
         let flags: &[&str] = match target {
             Target::Tc => &["-target", "bpfel", "-mcpu=v3", "-O2", "-g"],
             Target::Xdp => &["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-DP4_XDP"],
-            Target::Native => {
-                &["-O1", "-shared", "-fPIC", "-nostdlib", "-fno-stack-protector", "-DP4_NATIVE"]
-            }
+            Target::Native => &["-O1", "-fPIC", "-nostdlib", "-fno-stack-protector", "-DP4_NATIVE"],
         };
         let (common, is_split) =
             (["-ffreestanding", "-fbracket-depth=8192"], split.then_some("-DP4_SPLIT=1"));
-        let complaint = match clang::run(&self.generated.c, &[&common, flags, is_split.as_slice()].concat())?
-        {
+        let run = if target == Target::Native { clang::link } else { clang::compile };
+        let complaint = match run(&self.generated.c, &[&common, flags, is_split.as_slice()].concat())? {
             Ok(object) => return Ok(object),
             Err(complaint) => complaint,
         };

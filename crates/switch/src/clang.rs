@@ -15,18 +15,21 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 const CLANGS: [&str; 2] = ["clang-19", "clang"];
 const SHOWN_ERRORS: usize = 20;
 
-/// What clang made of `c`, or else all that it printed. Both stay in memory, so a kill leaves no file behind.
-pub fn run(c: &str, flags: &[&str]) -> Result<std::result::Result<Vec<u8>, String>> {
-    match step(c.as_bytes(), &["-x", "c", "-", "-c", "-o", "-"], flags)? {
-        // A linker seeks in its files, so it needs paths. GNU's writes in place, where others rename.
-        Ok(object) if flags.contains(&"-shared") => {
-            step(&object, &["-fuse-ld=bfd", "/proc/self/fd/0", "-o", "/proc/self/fd/1"], flags)
-        }
-        built => Ok(built),
-    }
+/// What clang made, or else all that it printed. Both stay in memory, so a kill leaves no file behind.
+pub type Built = std::result::Result<Vec<u8>, String>;
+
+pub fn compile(c: &str, flags: &[&str]) -> Result<Built> {
+    step(c.as_bytes(), &["-x", "c", "-", "-c", "-o", "-"], flags)
 }
 
-fn step(input: &[u8], files: &[&str], flags: &[&str]) -> Result<std::result::Result<Vec<u8>, String>> {
+/// Compiles, and links a shared library.
+pub fn link(c: &str, flags: &[&str]) -> Result<Built> {
+    // A linker seeks in its files, so it needs paths. GNU's writes in place, where others rename.
+    let files = ["-shared", "-fuse-ld=bfd", "/proc/self/fd/0", "-o", "/proc/self/fd/1"];
+    compile(c, flags)?.map_or_else(|complaint| Ok(Err(complaint)), |object| step(&object, &files, flags))
+}
+
+fn step(input: &[u8], files: &[&str], flags: &[&str]) -> Result<Built> {
     let (source, mut object) = (file_in_memory(input)?, file_in_memory(&[])?);
     let run = |clang: &str| {
         Command::new(clang)
@@ -65,9 +68,9 @@ pub(crate) fn file_in_memory(bytes: &[u8]) -> Result<File> {
 
 /// Whether there is a clang that builds eBPF and shared libraries.
 pub fn check_clang() -> Result<()> {
-    let built = run("int f(void) { return 0; }", &["-target", "bpfel", "-mcpu=v3"])?;
+    let built = compile("int f(void) { return 0; }", &["-target", "bpfel", "-mcpu=v3"])?;
     built.map_err(|_| anyhow!("this clang cannot build eBPF: install clang-19, or name a clang in CLANG"))?;
-    let linked = run("#include <stdio.h>", &["-shared"])?;
+    let linked = link("#include <stdio.h>", &[])?;
     linked.map(drop).map_err(|_| anyhow!("clang cannot build reactions: install binutils and libc6-dev"))
 }
 
@@ -76,7 +79,6 @@ pub fn build_reactions(c: &str, path: &Path, options: &Options) -> Result<Vec<u8
     const FLAGS: [&[&str]; 4] = [
         &[
             "-O2",
-            "-shared",
             "-fPIC",
             "-fwrapv",
             // So that the linker, too, can name a line. Older ones misread later versions.
@@ -115,7 +117,7 @@ pub fn build_reactions(c: &str, path: &Path, options: &Options) -> Result<Vec<u8
     }
     own.extend(options.defines.iter().map(|define| format!("-D{define}")));
     let flags: Vec<_> = FLAGS.concat().into_iter().chain(own.iter().map(String::as_str)).collect();
-    run(c, &flags)?
+    link(c, &flags)?
         .map_err(|complaint| anyhow!("the C of {} does not build\n{}", path.display(), explain(&complaint)))
 }
 
