@@ -32,10 +32,14 @@ struct Packet {
 
 const DATAGRAM: Packet = Packet { port: 1, protocol: UDP, hosts: [1, 2], ports: [1, 1], sequence: 0, ecn: 0 };
 
+fn compile(name: &str) -> Compiled {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/p4r/{name}.p4r"));
+    Compiled::read(&path, &Options::default()).unwrap()
+}
+
 impl Example {
     fn start(name: &str) -> Self {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/p4r/{name}.p4r"));
-        let compiled = Compiled::read(&path, &Options::default()).unwrap();
+        let compiled = compile(name);
         let mut this = Self {
             switch: native(&compiled),
             agent: Agent::build(&compiled).unwrap().unwrap(),
@@ -77,6 +81,14 @@ fn a_sender_is_blocked_only_once_it_floods() {
     assert!((0..500).all(|_| example.port_of(packet, 1000) == Some(3)));
     assert_eq!((0..500).filter(|_| example.port_of(packet, 0).is_some()).count(), 64);
     assert_eq!(example.port_of(Packet { hosts: [2, 3], ..packet }, 0), Some(3));
+}
+
+#[test]
+fn new_reactions_blame_no_sender_for_what_was_counted_before_them() {
+    let (mut example, packet) = (Example::start("flood"), Packet { hosts: [1, 3], ..DATAGRAM });
+    assert!((0..500).all(|_| example.port_of(packet, 1000) == Some(3)));
+    example.agent = Agent::build(&compile("flood")).unwrap().unwrap();
+    assert!((0..10).all(|_| example.port_of(packet, 1000) == Some(3)));
 }
 
 #[test]
