@@ -134,6 +134,11 @@ impl<'a> Daemons<'a> {
         memory_mb(self.pid(node)?, "VmRSS")
     }
 
+    /// The heap and stacks, where a leak would be. The rest can shrink when the kernel reclaims file pages.
+    pub fn anonymous_mb(&self, node: &str) -> Result<f64> {
+        memory_mb(self.pid(node)?, "RssAnon")
+    }
+
     /// Every second node's daemon is killed first, and its `detach` is of the other build.
     pub fn detach(mut self) -> Result<()> {
         for (index, node) in NODES.into_iter().enumerate() {

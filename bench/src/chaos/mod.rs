@@ -37,6 +37,14 @@ pub enum Part {
     Routes,
 }
 
+/// The largest of any daemon's memory.
+#[derive(Default)]
+struct Growth {
+    ratio: f64,
+    note: String,
+    anonymous_mb: f64,
+}
+
 pub fn run(rig: &Rig, only: &[Part], figures: &mut Figures) -> Result<()> {
     each_part(only, |part| match part {
         Part::Faults => survive(rig, figures),
@@ -70,7 +78,8 @@ fn survive(rig: &Rig, figures: &mut Figures) -> Result<()> {
     figures.add_with_target("inconsistent", tally.inconsistent as f64, NONE, note);
     tally.first_flaw.iter().for_each(|flaw| eprintln!("{flaw}"));
     figures.add_with_target("panics", score.panics as f64, NONE, "and any other end that was not asked for");
-    figures.add_with_target("rss_growth", growth.0, Target::AtMost(1.05), growth.1);
+    figures.add_with_target("rss_growth", growth.ratio, Target::AtMost(1.05), growth.note);
+    figures.add("heap_growth_mb", growth.anonymous_mb, "the most anonymous memory that a daemon gained");
 
     let polled = drill
         .check(&format!("{} --rate 200 --for 2s", Method::Polling.flags()), |tally| tally.inconsistent > 0)?;
@@ -112,9 +121,8 @@ fn restart(rig: &Rig, trial: &mut Trial) -> Result<()> {
     Ok(())
 }
 
-/// The largest growth of any daemon's memory, and in words. A round of every fault on every node warms
-/// them up, and in a soak a minute of rounds, by when the history of events and the time's filters are full.
-fn last(rig: &Rig, trial: &mut Trial) -> Result<(f64, String)> {
+/// A round of every fault on every node warms the daemons up, and in a soak a minute of rounds.
+fn last(rig: &Rig, trial: &mut Trial) -> Result<Growth> {
     let round = |trial: &mut Trial| {
         FAULTS.iter().try_for_each(|&(name, fault)| {
             let each = |node| trial.fault(name, node, fault).with_context(|| format!("{name} on {node}"));
@@ -130,18 +138,22 @@ fn last(rig: &Rig, trial: &mut Trial) -> Result<(f64, String)> {
         }
     };
     rounds_until(trial, warm_at)?;
-    let (warm, began) = (NODES.map(|node| trial.daemons.resident_mb(node)), Instant::now());
+    let read = |trial: &Trial, node| {
+        anyhow::Ok([trial.daemons.resident_mb(node)?, trial.daemons.anonymous_mb(node)?])
+    };
+    let (warm, began) = (NODES.map(|node| read(trial, node)), Instant::now());
     rounds_until(trial, end)?;
-    let mut largest = (0.0, String::new());
+    let mut growth = Growth::default();
     for (node, warm) in NODES.into_iter().zip(warm) {
-        let (warm, now) = (warm?, trial.daemons.resident_mb(node)?);
-        if now / warm > largest.0 {
-            let note =
+        let ([warm, warm_anonymous], [now, anonymous]) = (warm?, read(trial, node)?);
+        growth.anonymous_mb = growth.anonymous_mb.max(anonymous - warm_anonymous);
+        if now / warm > growth.ratio {
+            growth.ratio = now / warm;
+            growth.note =
                 format!("the worst daemon, {node}: {warm:.1} to {now:.1} MB in {:.0?}", began.elapsed());
-            largest = (now / warm, note);
         }
     }
-    Ok(largest)
+    Ok(growth)
 }
 
 fn controls(trial: &mut Trial, figures: &mut Figures) -> Result<()> {

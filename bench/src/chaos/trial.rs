@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use intercrop_lab::fault::{Effect, Place};
 use intercrop_lab::snapshots::Site;
-use intercrop_lab::traffic::{Probe, UdpFlow};
+use intercrop_lab::traffic::{Arrivals, Probe, UdpFlow};
 use intercrop_lab::{Lab, interrupt};
 use nix::sys::signal::Signal;
 
@@ -46,8 +46,6 @@ pub struct Trial<'a> {
     /// The ends of the links that have been broken since `downs` was read.
     broken: Vec<End>,
     score: Score,
-    /// Where the latest loss began.
-    first_loss: String,
 }
 
 impl<'a> Trial<'a> {
@@ -61,19 +59,11 @@ impl<'a> Trial<'a> {
         }
         NODES.into_iter().try_for_each(|node| daemons.await_answer(node))?;
         let (flows, downs, score) = (network::flows(site)?, BTreeMap::new(), Score::default());
-        let mut trial = Self {
-            site,
-            lab: site.lab,
-            daemons,
-            inventory,
-            flows,
-            downs,
-            broken: Vec::new(),
-            score,
-            first_loss: String::new(),
-        };
+        let mut trial =
+            Self { site, lab: site.lab, daemons, inventory, flows, downs, broken: Vec::new(), score };
         trial.recover("the start")?;
-        let flows_well = || Ok(trial.probe(|_| interrupt::sleep(Duration::from_millis(100)))?.1 == 0);
+        let pause = |_: &mut Self| interrupt::sleep(Duration::from_millis(100));
+        let flows_well = || Ok(totals(&trial.probe(pause)?).1 == 0);
         ensure!(interrupt::wait_for(PATIENCE, flows_well)?, "packets are lost before any fault");
         Ok(trial)
     }
@@ -90,13 +80,11 @@ impl<'a> Trial<'a> {
             let ends = self.cut(node)?;
             self.await_down(&ends)?;
         }
-        let (sent, lost) = self.probe(|trial| how(trial, node).and_then(|()| trial.await_settled(node)))?;
-        if lost > 0 {
-            eprintln!(
-                "{name} on {node}{} lost {lost} packets; {}",
-                if is_cut { ", with a link cut," } else { "" },
-                self.first_loss
-            );
+        let arrivals = self.probe(|trial| how(trial, node).and_then(|()| trial.await_settled(node)))?;
+        let (sent, lost) = totals(&arrivals);
+        if let Some(first) = first_loss(&arrivals) {
+            let cut = if is_cut { ", with a link cut," } else { "" };
+            eprintln!("{name} on {node}{cut} lost {lost} packets; {first}");
         }
         *self.score.restarts.entry(name).or_default() += 1;
         self.score.restart_sent += sent;
@@ -105,7 +93,7 @@ impl<'a> Trial<'a> {
     }
 
     pub fn fault(&mut self, name: &'static str, node: &'static str, fault: Fault) -> Result<()> {
-        let (sent, lost) = self.probe(|trial| fault(trial, node))?;
+        let (sent, lost) = totals(&self.probe(|trial| fault(trial, node))?);
         if lost > 0 && self.broken.is_empty() {
             eprintln!("{name} on {node} lost {lost} packets");
         }
@@ -152,19 +140,12 @@ impl<'a> Trial<'a> {
         (self.daemons, self.inventory)
     }
 
-    /// The packets sent and lost while `job` ran.
-    fn probe(&mut self, job: impl FnOnce(&mut Self) -> Result<()>) -> Result<(u64, u64)> {
+    /// What each flow delivered while `job` ran.
+    fn probe(&mut self, job: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Arrivals>> {
         let probe =
             Probe::start(self.flows.iter().map(UdpFlow::try_clone).collect::<Result<_>>()?, PROBE_INTERVAL);
         job(self)?;
-        let arrivals = probe.stop()?;
-        for (index, flow) in arrivals.iter().enumerate().filter(|(_, flow)| flow.lost() > 0) {
-            let missing =
-                (0..flow.sent).find(|number| flow.packets.iter().all(|packet| packet.number != *number));
-            self.first_loss =
-                format!("flow {index} first missed number {} of {}", missing.unwrap_or(0), flow.sent);
-        }
-        Ok((arrivals.iter().map(|flow| flow.sent).sum(), arrivals.iter().map(|flow| flow.lost()).sum()))
+        probe.stop()
     }
 
     /// Heals everything, waits for every link, and counts the downs.
@@ -200,4 +181,19 @@ impl<'a> Trial<'a> {
         (self.downs, self.broken) = (downs, Vec::new());
         Ok(())
     }
+}
+
+/// The packets sent, and those lost.
+fn totals(flows: &[Arrivals]) -> (u64, u64) {
+    (flows.iter().map(|flow| flow.sent).sum(), flows.iter().map(Arrivals::lost).sum())
+}
+
+/// Its time is the monotonic clock's, by which `perf record -k monotonic -e skb:kfree_skb` can name the drop.
+fn first_loss(flows: &[Arrivals]) -> Option<String> {
+    let (index, flow) = flows.iter().enumerate().find(|(_, flow)| flow.lost() > 0)?;
+    let arrived = BTreeMap::from_iter(flow.packets.iter().map(|packet| (packet.number, packet.sent)));
+    let missing = (0..flow.sent).find(|number| !arrived.contains_key(number))?;
+    let after = arrived.range(..missing).next_back().map_or(flow.sending.start, |(_, sent)| *sent);
+    let seconds = Duration::from_nanos(after.as_nanos()).as_secs_f64();
+    Some(format!("flow {index} first missed number {missing} of {}, sent after {seconds:.6}", flow.sent))
 }
