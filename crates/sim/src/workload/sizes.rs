@@ -1,5 +1,6 @@
 //! Distributions of flow sizes.
 
+use std::iter;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -128,19 +129,20 @@ fn cells(line: &str) -> Vec<String> {
 fn other_unit(cells: &[String]) -> Option<String> {
     const UNITS: [&str; 11] =
         ["kb", "kib", "kilobytes", "mb", "mib", "megabytes", "gb", "gib", "bits", "packets", "pkts"];
-    let heading = cells.join(" ");
-    // The share's column may well count packets.
-    const SHARE: [&str; 8] =
+    const SHARES: [&str; 8] =
         ["share", "fraction", "cdf", "cumulative", "percent", "percentage", "probability", "proportion"];
-    let size = if let [size, _] = cells { size } else { &heading };
-    let words = || {
-        let all = size.split(|c: char| !c.is_alphanumeric());
-        all.take_while(|word| !SHARE.contains(&word.to_lowercase().as_str()))
-    };
+    let is_among = |known: &[&str], word: &str| known.contains(&word.to_lowercase().as_str());
+    let heading = cells.join(" ");
+    let all = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_among(&["", "of"], word));
+    // "Share of packets" says what the other column counts.
+    let of_sizes = iter::once("").chain(all.clone()).zip(all).filter(|(before, word)| {
+        !(is_among(&SHARES, before) && is_among(&["packets", "pkts", "bytes"], word))
+    });
+    let words = Vec::from_iter(of_sizes.map(|(_, word)| word));
     // One with a figure is a title, such as "Flows up to 10 MB".
     let is_exempt = heading.contains(|c: char| c.is_ascii_digit())
-        || words().any(|word| word == "B" || word.eq_ignore_ascii_case("bytes"));
-    words().find(|word| !is_exempt && UNITS.contains(&word.to_lowercase().as_str())).map(String::from)
+        || words.iter().any(|word| *word == "B" || word.eq_ignore_ascii_case("bytes"));
+    words.into_iter().find(|word| !is_exempt && is_among(&UNITS, word)).map(String::from)
 }
 
 fn point(cells: &[String], before: Option<&(f64, f64)>) -> Result<(f64, f64)> {
