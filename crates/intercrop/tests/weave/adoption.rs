@@ -94,7 +94,7 @@ fn an_upgrade_to_another_layout_keeps_a_failover_and_the_peers(hooks: &'static s
 fn an_upgrade_that_is_killed_halfway_is_finished(hooks: &'static str) {
     let net = Net::with_hooks(TWO_LINKS, hooks);
     let (mut daemons, a) = (net.weave(CALM), net.node("a"));
-    let (before, down_after_ns) = (a.programs(), a.link("b").down_after_ns);
+    let (before, down_after_ns) = (a.programs(), a.link("b.2").down_after_ns);
     daemons[0].end(Signal::SIGKILL);
     pass_off_as_another_build(&before[0]);
 
@@ -110,9 +110,10 @@ fn an_upgrade_that_is_killed_halfway_is_finished(hooks: &'static str) {
     a.netns.run(await_first_step).unwrap();
     upgrade.await_exit();
     eventually("every program is new", || layouts(&a.programs()), |now| *now == layouts(&before));
-    a.await_link("b", "as quick as before", |link| link.down_after_ns == down_after_ns);
     net.cut(FIRST_LINK);
     a.await_state("b", LinkState::Down);
+    // Only now is it sure that the new clock has worked this out.
+    a.await_link("b.2", "as quick as before", |link| link.down_after_ns == down_after_ns);
     assert_eq!((a.link("b.2").downs, net.node("b").link("a.2").downs), (0, 0));
 }
 

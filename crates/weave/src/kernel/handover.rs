@@ -3,7 +3,6 @@
 //! The new programs get maps of their own, into which the old state is carried by its fields' names.
 //! They then replace the old ones, and what follows is an ordinary adoption.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -15,13 +14,16 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
 use super::maps::STATE_MAP;
-use super::orphan;
+use super::{now, orphan};
+use crate::abi;
+use crate::routing::{SECOND, Time};
 use crate::state::State;
 
 /// Their keys and values are the same in every release, or else they get new names.
 const SHARED_MAPS: [&str; 2] = ["weave_routes", "weave_memo"];
 /// What means something only during a round.
 const LEFT_OUT: [&str; 6] = ["lock", "scratch", "arrival", "inbox", "headroom", "outbox"];
+const LONGEST_DEAFNESS: Time = 10 * SECOND;
 
 pub(super) struct Handover {
     programs: Vec<Attached>,
@@ -53,7 +55,7 @@ impl Handover {
             let mut programs = self.programs.iter().filter(|program| program.stage == stage);
             programs.try_for_each(|program| chains.attach(program.ifindex, stage, part))
         };
-        let change_ports = |change: &dyn Fn(&mut crate::abi::port_settings)| {
+        let change_ports = |change: &dyn Fn(&mut abi::port_settings)| {
             state.ports().for_each(|port| state.change_port(port.settings.slot, change));
         };
         // The egress hook needs only the tables and the verdicts, so a copy that is a moment old will do.
@@ -64,11 +66,10 @@ impl Handover {
         state.hold_rounds(true);
         let replaced = replace(Stage::Clock);
         copy();
-        let down_ns =
-            BTreeMap::from_iter(state.ports().map(|port| (port.settings.slot, port.settings.down_ns)));
+        let before = Vec::from_iter(state.ports());
         change_ports(&|settings| {
             // The clock cannot hear a port until that has the new ingress program, which is no fault of the link.
-            settings.down_ns = settings.down_ns.max(10 * u64::from(crate::abi::SECOND));
+            settings.down_ns = settings.down_ns.max(LONGEST_DEAFNESS);
             settings.recount = settings.recount.wrapping_add(1);
         });
         state.hold_rounds(false);
@@ -76,10 +77,27 @@ impl Handover {
 
         replace(Stage::WeaveReceive)?;
         change_ports(&|settings| settings.recount = settings.recount.wrapping_add(1));
-        // Time for the last port to hear its peer again.
-        thread::sleep(Duration::from_nanos(crate::abi::SLOW_TICK_NS.into()));
-        change_ports(&|settings| settings.down_ns = down_ns[&settings.slot]);
+        restore_times_to_down(state, &before);
         Ok(())
+    }
+}
+
+/// Each port gets its own back once it has heard its peer again, or has had that long to.
+fn restore_times_to_down(state: &State, before: &[abi::port]) {
+    let heard_at = |port: &abi::port| state.port(port.settings.slot).link.heard_at;
+    let (mut deaf, began) = (Vec::from_iter(before.iter().map(|port| (port, heard_at(port)))), now());
+    while !deaf.is_empty() {
+        thread::sleep(Duration::from_millis(1));
+        let is_done = |&mut (port, last): &mut (&abi::port, u64)| {
+            u32::from(port.link.phase) != abi::PHASE_WOVEN
+                || u32::from(port.link.inbound) == abi::DIRECTION_DOWN
+                || heard_at(port) != last
+                || now() - began
+                    > port.link.down_after_ns.min(LONGEST_DEAFNESS) + u64::from(abi::SLOW_TICK_NS)
+        };
+        for (port, _) in deaf.extract_if(.., is_done) {
+            state.change_port(port.settings.slot, |settings| settings.down_ns = port.settings.down_ns);
+        }
     }
 }
 
