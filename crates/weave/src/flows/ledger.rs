@@ -242,6 +242,8 @@ mod tests {
     struct Books {
         ledger: Ledger,
         findings: Findings,
+        /// A sender tells only the counts that have changed.
+        told: BTreeMap<FlowKey, u64>,
     }
 
     impl Books {
@@ -257,7 +259,7 @@ mod tests {
             };
             let flows = || (0..).map(key).zip(flows);
             for (key, &[sent, _]) in flows() {
-                if self.ledger.flows.get(&key).is_none_or(|tally| tally.sent != sent) {
+                if self.told.insert(key, sent) != Some(sent) {
                     self.ledger.take_sent(key, sent);
                 }
             }
@@ -298,10 +300,14 @@ mod tests {
         let mut books = Books::default();
         books.compare(&[[10, 10], [10, 9]], 1, 0);
         books.compare(&[[10, 10], [10, 9]], 1, 0);
+        assert_eq!(
+            books.compare(&[[10, 10], [20, 18]], 2, 0),
+            (Judgement::Explained, vec![[0; 3], [2, 0, 0]])
+        );
         assert_eq!(books.ledger.flows.len(), 1);
         assert_eq!(
-            books.compare(&[[20, 17], [10, 9]], 4, 0),
-            (Judgement::Explained, vec![[3, 0, 0], [1, 0, 0]])
+            books.compare(&[[20, 17], [20, 18]], 5, 0),
+            (Judgement::Explained, vec![[3, 0, 0], [2, 0, 0]])
         );
     }
 
