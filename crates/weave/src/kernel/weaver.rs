@@ -50,6 +50,8 @@ pub struct Weaver {
     /// When the routes were last asked for, and the soonest that they may be again.
     reading: Range<Time>,
     next_inspection: Time,
+    /// After a flush of guessed gateways has failed.
+    next_flush: Time,
 }
 
 impl Weaver {
@@ -74,6 +76,7 @@ impl Weaver {
             rested_at: 0,
             reading: 0..0,
             next_inspection: 0,
+            next_flush: 0,
         };
         weaver.take_over(instance, config, keys).inspect_err(|_| weaver.kernel.roll_back())?;
         Ok(weaver)
@@ -137,7 +140,13 @@ impl Weaver {
         let was_read = matches!(taken, Ok(true));
         let busy = busy && !was_read;
         let looked = if busy { self.look(started, &mut progress.warnings) } else { Ok(()) };
-        let next = looked.and(told).and(taken).and(self.kernel.forget_guesses()).and(self.plan());
+        if started >= self.next_flush
+            && let Err(error) = self.kernel.forget_guesses()
+        {
+            progress.warnings.push(format!("{error:#}"));
+            self.next_flush = started + INSPECTION_INTERVAL;
+        }
+        let next = looked.and(told).and(taken).and(self.plan());
         let finished = now();
         if busy {
             self.rested_at = finished + (REST_FACTOR * (finished - started)).max(MIN_REST);

@@ -1,6 +1,6 @@
 //! Safe access to the memory that the daemon shares with the per-packet logic.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use anyhow::{Context, Result};
 
@@ -102,9 +102,11 @@ impl State {
     /// So that a successor does not flush the port's neighbours again, which can cost a packet.
     /// A guess made since `dealt_with` was read still counts.
     pub fn settle_guesses(&self, slot: Slot, dealt_with: u64) {
-        let left =
-            read!(self, ports[usize::from(slot)].counters.neighbour_guesses).saturating_sub(dealt_with);
-        store!(self, left => ports[usize::from(slot)].counters.neighbour_guesses);
+        // SAFETY: as in `read`; the counter is aligned, and the logic adds to it atomically.
+        let guesses = unsafe {
+            AtomicU64::from_ptr(&raw mut (*self.0).ports[usize::from(slot)].counters.neighbour_guesses)
+        };
+        let _ = guesses.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |now| now.checked_sub(dealt_with));
     }
 
     pub fn port(&self, slot: Slot) -> abi::port {
