@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use intercrop_p4::Options;
 use intercrop_wire::file::read_text;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -30,14 +30,16 @@ pub fn link(c: &str, flags: &[&str]) -> Result<Built> {
 }
 
 fn step(input: &[u8], files: &[&str], flags: &[&str]) -> Result<Built> {
+    // It looks here first for an include, and nobody can put one here.
+    let folder = Path::new("/proc/self/fdinfo");
+    ensure!(folder.exists(), "cannot run clang: /proc is not mounted");
     let (source, mut object) = (file_in_memory(input)?, file_in_memory(&[])?);
     let run = |clang: &str| {
         Command::new(clang)
             .args(["-std=gnu11", "-fno-strict-aliasing", "-w", "-fdebug-compilation-dir=."])
             .args(files)
             .args(flags)
-            // It looks here first for an include, and nobody can put one here.
-            .current_dir("/proc/self/fdinfo")
+            .current_dir(folder)
             .stdin(source.try_clone()?)
             .stdout(object.try_clone()?)
             .output()
