@@ -51,7 +51,7 @@ impl Instance {
         let (old, new) = (&self.config.daemon, &config.daemon);
         ensure!(
             old.metrics == new.metrics,
-            "a reload cannot change where metrics are served; restart with --keep"
+            "a reload cannot change where metrics are served; restart with --keep, or by SIGUSR1 if it was started without"
         );
         let mut changes = self.parts.reload(&self.config, &config)?;
         changes.extend((old.hook != new.hook).then(|| "the hook has changed".into()));

@@ -67,7 +67,7 @@ impl Switch {
         let (old, path) = (&self.config, self.config.path.display());
         ensure!(
             self.reactions.is_some(),
-            "{path} had no reaction or init block when it started; restart with --keep"
+            "{path} had no reaction or init block when it started; restart with --keep, or by SIGUSR1 if it was started without"
         );
         // Reading a pipe again would hold the daemon up, perhaps for ever.
         ensure!(old.path.is_file() || !old.path.exists(), "{path} is not a plain file");
@@ -79,7 +79,7 @@ impl Switch {
         };
         ensure!(
             new.identity() == old.identity(),
-            "a reload takes only new C, but the P4 of {path} or its reactions' arguments have changed; restart with --keep"
+            "a reload takes only new C, but the P4 of {path} or its reactions' arguments have changed; restart with --keep, or by SIGUSR1 if it was started without"
         );
         Ok(new)
     }

@@ -179,7 +179,7 @@ impl Parts {
         for Kind { section, configured, .. } in KINDS {
             ensure!(
                 configured(old) == configured(new),
-                "a reload cannot add or remove [{section}]; restart with --keep"
+                "a reload cannot add or remove [{section}]; restart with --keep, or by SIGUSR1 if it was started without"
             );
         }
         self.all_mut().try_for_each(|part| part.check_reload(new))?;

@@ -66,7 +66,7 @@ impl Part for P4 {
     fn check_reload(&mut self, config: &Config) -> Result<()> {
         ensure!(
             config.p4.as_ref() == Some(&self.switch.config),
-            "a reload cannot change [p4] or its files, but for reactions; restart with --keep"
+            "a reload cannot change [p4] or its files, but for reactions; restart with --keep, or by SIGUSR1 if it was started without"
         );
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Part for Weave {
     fn check_reload(&mut self, config: &Config) -> Result<()> {
         ensure!(
             config.weave.as_ref() == Some(&self.config),
-            "a reload cannot change [weave]; restart with --keep"
+            "a reload cannot change [weave]; restart with --keep, or by SIGUSR1 if it was started without"
         );
         Ok(())
     }

@@ -124,7 +124,7 @@ impl Gateway {
     pub fn check_reload(&mut self, config: &config::Gateway) -> Result<()> {
         ensure!(
             config.max_flows == self.config.max_flows,
-            "a reload cannot change max-flows; restart with --keep"
+            "a reload cannot change max-flows; restart with --keep, or by SIGUSR1 if it was started without"
         );
         self.kernel.check_interfaces(&config.underlay)
     }
