@@ -1,6 +1,5 @@
 //! The daemon's side of the table of packets by flow.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{Ordering, fence};
@@ -132,18 +131,23 @@ impl State {
         if salt == 0 || used == 0 {
             return Vec::new();
         }
-        // Two CPUs that meet a new flow together may each give it a cell.
-        let mut flows = BTreeMap::new();
+        let mut flows = Vec::new();
         for cell in self.flow_cells(GENERATION_MASK, salt & GENERATION_MASK) {
             // The key is written before the first packet is counted.
             let packets = read!(self, flows.cells[cell].packets);
             fence(Ordering::Acquire);
             let key = read!(self, flows.keys[cell]);
             if packets != 0 && key.family != 0 {
-                *flows.entry(FlowKey::from(&key)).or_default() += packets;
+                flows.push((FlowKey::from(&key), packets));
             }
         }
-        flows.into_iter().collect()
+        flows.sort_unstable();
+        // Two CPUs that meet a new flow together may each give it a cell.
+        flows.dedup_by(|(key, packets), (first_key, total)| {
+            *total += if key == first_key { *packets } else { 0 };
+            key == first_key
+        });
+        flows
     }
 
     /// Whether a flow has found no room. None has been admitted since, so those present are whole.
