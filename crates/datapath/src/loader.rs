@@ -53,15 +53,6 @@ pub(crate) fn load(bytes: &[u8], adopt: &[&Maps], sizes: &[(&str, u32)]) -> Resu
     }
 }
 
-/// Loading takes megabytes for a moment, above all for the kernel's types, and glibc would keep them.
-pub(crate) fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this touches only memory that has been freed.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 fn reuse(object: &mut OpenObject, maps: &Maps, sizes: &[(&str, u32)]) -> Result<()> {
     for mut map in object.maps_mut() {
         let name = map.name().to_string_lossy().into_owned();

@@ -65,7 +65,8 @@ impl Part {
         let shared: Vec<&Maps> = adopt.into_iter().chain(lent).collect();
         let part =
             loader::load(object, &shared, sizes).and_then(|object| Self::from_object(&object, instance));
-        loader::release_memory();
+        // Loading takes megabytes for a moment, above all for the kernel's types.
+        intercrop_linux::memory::release_freed();
         let part = part?;
         part.bind_maps()?;
         part.maps.claim(&owner)?;

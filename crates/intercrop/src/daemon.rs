@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use intercrop_linux::memory::Trimmer;
 use intercrop_linux::{kernel, privileges};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -83,6 +84,7 @@ pub fn run(config: Config, keep: bool) -> Result<()> {
     let mut instance = Instance { config, parts };
 
     let mut audience = Audience { log: EventLog::new(), sieve: Sieve::default(), hooks: None };
+    let mut trimmer = Trimmer::default();
     loop {
         let progress = instance.parts.poll();
         progress.warnings.iter().for_each(log::warning);
@@ -106,6 +108,7 @@ pub fn run(config: Config, keep: bool) -> Result<()> {
             break;
         }
 
+        trimmer.trim_if_due();
         let readers =
             instance.parts.fds().chain([signals.as_fd()]).map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let mut fds: Vec<PollFd> = readers.chain(server.poll_fds()).collect();

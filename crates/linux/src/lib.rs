@@ -5,6 +5,7 @@
 mod error;
 pub mod firewall;
 pub mod kernel;
+pub mod memory;
 pub mod netlink;
 pub mod netns;
 pub mod phc;
