@@ -1,6 +1,5 @@
 //! Distributions of flow sizes.
 
-use std::iter;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -129,20 +128,32 @@ fn cells(line: &str) -> Vec<String> {
 fn other_unit(cells: &[String]) -> Option<String> {
     const UNITS: [&str; 11] =
         ["kb", "kib", "kilobytes", "mb", "mib", "megabytes", "gb", "gib", "bits", "packets", "pkts"];
-    const SHARES: [&str; 8] =
-        ["share", "fraction", "cdf", "cumulative", "percent", "percentage", "probability", "proportion"];
-    let is_among = |known: &[&str], word: &str| known.contains(&word.to_lowercase().as_str());
-    let heading = cells.join(" ");
-    let all = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_among(&["", "of"], word));
-    // "Share of packets" says what the other column counts.
-    let of_sizes = iter::once("").chain(all.clone()).zip(all).filter(|(before, word)| {
-        !(is_among(&SHARES, before) && is_among(&["packets", "pkts", "bytes"], word))
-    });
-    let words = Vec::from_iter(of_sizes.map(|(_, word)| word));
+    let text = about_sizes(cells);
+    let words = Vec::from_iter(words_of(&text));
     // One with a figure is a title, such as "Flows up to 10 MB".
-    let is_exempt = heading.contains(|c: char| c.is_ascii_digit())
+    let is_exempt = cells.concat().contains(|c: char| c.is_ascii_digit())
         || words.iter().any(|word| *word == "B" || word.eq_ignore_ascii_case("bytes"));
     words.into_iter().find(|word| !is_exempt && is_among(&UNITS, word)).map(String::from)
+}
+
+/// A heading, less what surely describes the shares, which may well be of packets or bytes.
+fn about_sizes(cells: &[String]) -> String {
+    const SHARES: [&str; 9] =
+        ["%", "share", "fraction", "cdf", "cumulative", "percent", "percentage", "probability", "proportion"];
+    let is_share = |word: &str| is_among(&SHARES, word);
+    match cells {
+        [size, share] if words_of(share).any(is_share) => size.clone(),
+        [size @ .., share, of, _] if is_share(share) && of == "of" => size.join(" "),
+        _ => cells.join(" "),
+    }
+}
+
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '%')
+}
+
+fn is_among(known: &[&str], word: &str) -> bool {
+    known.contains(&word.to_lowercase().as_str())
 }
 
 fn point(cells: &[String], before: Option<&(f64, f64)>) -> Result<(f64, f64)> {

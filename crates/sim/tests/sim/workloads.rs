@@ -28,6 +28,8 @@ fn a_distribution_reads_alike_however_it_was_saved() {
         "\"1 KB\";\"25 %\";\n3KB;75%;\n5kB;100,0%;\n",
         "size (B),share of packets\n1000,0.25\n3000,0.75\n5000,1",
         "Flow size,Fraction of packets\n1000,0.25\n3000,0.75\n5000,1",
+        "size,% of all packets\n1000,25\n3000,75\n5000,100",
+        "size share of packets\n1000 0.25\n3000 0.75\n5000 1",
         "size (KB),share\n1KB,0.25\n3KB,0.75\n5KB,1",
         "Flows of few packets\nsize share\n1000 0.25\n3000 0.75\n5000 1",
     ] {
@@ -55,6 +57,9 @@ fn each_mistake_in_a_distribution_is_named() {
         ("CDF of flow size (KB)\n6 1", "the heading says KB"),
         ("Flow size, KB\n6 1", "the heading says KB"),
         ("size (KB),share of bytes\n6,1", "the heading says KB"),
+        ("size (KB),% of bytes\n6,100", "the heading says KB"),
+        ("size_kb,bytes_cdf\n6,1", "the heading says kb"),
+        ("Flow size CDF (packets)\n6 1", "the heading says packets"),
         ("0.5,1000\n1,2000", "come after its size"),
     ] {
         let error = format!("{:#}", Sizes::parse(text).unwrap_err());
