@@ -89,7 +89,8 @@ fn restore_times_to_down(state: &State, before: &[abi::port]) {
     while !deaf.is_empty() {
         thread::sleep(Duration::from_millis(1));
         let is_done = |&mut (port, last): &mut (&abi::port, u64)| {
-            u32::from(port.link.phase) != abi::PHASE_WOVEN
+            port.settings.down_ns >= LONGEST_DEAFNESS
+                || u32::from(port.link.phase) != abi::PHASE_WOVEN
                 || u32::from(port.link.inbound) == abi::DIRECTION_DOWN
                 || heard_at(port) != last
                 || now() - began
