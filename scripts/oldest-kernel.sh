@@ -26,7 +26,7 @@ done | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >"$work/needed"
 xargs -d '\n' cp -t "$work/initrd/modules" <"$work/needed"
 
 cat >"$work/initrd/job" <<JOB
-if [ ! -e /proc/self ]; then
+if [ "${SYSTEMD:-}" != 1 ]; then
     mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
     mkdir -p /dev/shm; mount -t tmpfs shm /dev/shm; ln -sfn /proc/self/fd /dev/fd
 fi
