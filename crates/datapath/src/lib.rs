@@ -32,3 +32,6 @@ pub use shared::Shared;
 pub use stage::Stage;
 pub use translation::Translation;
 pub use trial::{SkbFields, Trial};
+
+/// Ends the refusal of a reload that only a new daemon, adopting the kernel side, can apply.
+pub const RESTART_ADVICE: &str = "restart with --keep, or by SIGUSR1 if it was started without";

@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use intercrop_datapath::RESTART_ADVICE;
 use intercrop_linux::memory::Trimmer;
 use intercrop_linux::{kernel, privileges};
 use nix::errno::Errno;
@@ -52,7 +53,7 @@ impl Instance {
         let (old, new) = (&self.config.daemon, &config.daemon);
         ensure!(
             old.metrics == new.metrics,
-            "a reload cannot change where metrics are served; restart with --keep, or by SIGUSR1 if it was started without"
+            "a reload cannot change where metrics are served; {RESTART_ADVICE}"
         );
         let mut changes = self.parts.reload(&self.config, &config)?;
         changes.extend((old.hook != new.hook).then(|| "the hook has changed".into()));

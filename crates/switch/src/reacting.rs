@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use intercrop_datapath::RESTART_ADVICE;
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +68,7 @@ impl Switch {
         let (old, path) = (&self.config, self.config.path.display());
         ensure!(
             self.reactions.is_some(),
-            "{path} had no reaction or init block when it started; restart with --keep, or by SIGUSR1 if it was started without"
+            "{path} had no reaction or init block when it started; {RESTART_ADVICE}"
         );
         // Reading a pipe again would hold the daemon up, perhaps for ever.
         ensure!(old.path.is_file() || !old.path.exists(), "{path} is not a plain file");
@@ -79,7 +80,7 @@ impl Switch {
         };
         ensure!(
             new.identity() == old.identity(),
-            "a reload takes only new C, but the P4 of {path} or its reactions' arguments have changed; restart with --keep, or by SIGUSR1 if it was started without"
+            "a reload takes only new C, but the P4 of {path} or its reactions' arguments have changed; {RESTART_ADVICE}"
         );
         Ok(new)
     }

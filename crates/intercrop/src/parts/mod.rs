@@ -14,7 +14,7 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::{Result, ensure};
 use intercrop_balance::kernel::{Gateway, Member};
-use intercrop_datapath::{Chains, InstanceName, Stage};
+use intercrop_datapath::{Chains, InstanceName, RESTART_ADVICE, Stage};
 use intercrop_linux::privileges;
 
 use crate::config::Config;
@@ -179,7 +179,7 @@ impl Parts {
         for Kind { section, configured, .. } in KINDS {
             ensure!(
                 configured(old) == configured(new),
-                "a reload cannot add or remove [{section}]; restart with --keep, or by SIGUSR1 if it was started without"
+                "a reload cannot add or remove [{section}]; {RESTART_ADVICE}"
             );
         }
         self.all_mut().try_for_each(|part| part.check_reload(new))?;

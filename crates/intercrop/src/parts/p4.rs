@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use intercrop_datapath::{InstanceName, Maps};
+use intercrop_datapath::{InstanceName, Maps, RESTART_ADVICE};
 use intercrop_switch::{self as switch, Switch};
 
 use super::{Kind, Part, Progress};
@@ -66,7 +66,7 @@ impl Part for P4 {
     fn check_reload(&mut self, config: &Config) -> Result<()> {
         ensure!(
             config.p4.as_ref() == Some(&self.switch.config),
-            "a reload cannot change [p4] or its files, but for reactions; restart with --keep, or by SIGUSR1 if it was started without"
+            "a reload cannot change [p4] or its files, but for reactions; {RESTART_ADVICE}"
         );
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use anyhow::{Result, ensure};
-use intercrop_datapath::InstanceName;
+use intercrop_datapath::{InstanceName, RESTART_ADVICE};
 use intercrop_weave::config;
 use intercrop_weave::kernel::{self, Weaver};
 
@@ -60,7 +60,7 @@ impl Part for Weave {
     fn check_reload(&mut self, config: &Config) -> Result<()> {
         ensure!(
             config.weave.as_ref() == Some(&self.config),
-            "a reload cannot change [weave]; restart with --keep, or by SIGUSR1 if it was started without"
+            "a reload cannot change [weave]; {RESTART_ADVICE}"
         );
         Ok(())
     }

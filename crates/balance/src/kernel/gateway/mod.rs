@@ -14,7 +14,7 @@ mod ways;
 use std::os::fd::BorrowedFd;
 
 use anyhow::{Result, ensure};
-use intercrop_datapath::{InstanceName, Mechanism, Stage};
+use intercrop_datapath::{InstanceName, Mechanism, RESTART_ADVICE, Stage};
 
 use super::hooks::Hooks;
 use super::installation::{Blueprint, Inheritance, Installation, remove};
@@ -124,7 +124,7 @@ impl Gateway {
     pub fn check_reload(&mut self, config: &config::Gateway) -> Result<()> {
         ensure!(
             config.max_flows == self.config.max_flows,
-            "a reload cannot change max-flows; restart with --keep, or by SIGUSR1 if it was started without"
+            "a reload cannot change max-flows; {RESTART_ADVICE}"
         );
         self.kernel.check_interfaces(&config.underlay)
     }
